@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]
 def job_of(recipe, **changes):
     scale = load_scale("smoke")
     run = Run(scale.model, "cpu", Recipe.named(recipe), scale.settings.model_copy(update=changes), seed=0)
-    return Job(run, path_task(run.settings.task, 0))
+    return Job(run, path_task(run.settings.task, 0, 7))
 
 
 def test_the_trainer_replays_the_routes_of_responses_in_verls_layout():

@@ -26,7 +26,7 @@ def job_on(ranks):
     scale, recipe = load_scale("smoke"), replace(Recipe.named("nvfp4-full"), shared_experts="quantized")
     changes = {"launcher": "ray", "grad_clip": 1e6, "verl": {"trainer.n_gpus_per_node": ranks}}
     run = Run(scale.model, "cpu", recipe, scale.settings.model_copy(update=changes), seed=0)
-    job = Job(run, path_task(run.settings.task, 0))
+    job = Job(run, path_task(run.settings.task, 0, 7))
     asyncio.run(job.worker.update_weights())
     return job
 

@@ -19,7 +19,7 @@ def write(folder):
             "prompt": [{"role": "user", "content": prompt.question}],
             "reward_model": {"ground_truth": prompt.answer},
         }
-        for prompt in path_task(scale.settings.task, 0).train[:32]
+        for prompt in path_task(scale.settings.task, 0, 7).train[:32]
     ]
     pd.DataFrame(rows).to_parquet(folder / "train.parquet")
     pd.DataFrame(rows[:4]).to_parquet(folder / "test.parquet")

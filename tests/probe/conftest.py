@@ -42,8 +42,8 @@ def saved(tmp_path):
 def probed(tmp_path):
     """Measures and stores, but draws nothing."""
 
-    def run(folder, *recipes, data=None, rollouts=None, remote_code=False, **sizes):
+    def run(folder, *recipes, data=None, rollouts=None, remote_code=False, device="cpu", **sizes):
         spec = plan_probe(str(folder), recipes, data and str(data), None, rollouts, GAPS_ONLY | sizes)
-        return read_probe(measure(spec, tmp_path / "probes", "cpu", remote_code))
+        return read_probe(measure(spec, tmp_path / "probes", device, remote_code))
 
     return run

@@ -135,6 +135,15 @@ def test_outliers_are_measured_where_they_are(probed, saved):
     assert ratios[0] < 5 and ratios[1] > 20
 
 
+def test_injected_outliers_are_measured_labelled_and_widen_the_error(probed, saved, each_device):
+    folder = saved(tiny_model("qwen2_moe"))
+    sizes = {"device": each_device, "curve_prompts": 2, "layer_prompts": 2, "gradient_batches": 2}
+    plain, injected = (probed(folder, "nvfp4-baseline", outliers=k, **sizes) for k in (1, 16))
+    assert min(injected.outliers.gate_up) > 5 * max(plain.outliers.gate_up)
+    assert mean(injected.recipes[0].error) > mean(plain.recipes[0].error)
+    assert injected.model == f"{plain.model}, with outliers of x16 injected"
+
+
 def test_the_seed_decides_the_result(probed, granite):
     first, again, other = (probed(granite, "quads", seed=seed).recipes for seed in (0, 0, 1))
     assert first == again != other

@@ -18,7 +18,7 @@ def prompt(target, source):
 
 
 def test_held_out_prompts_are_never_trained_on_or_imitated():
-    task = path_task(Paths(), 2048)
+    task = path_task(Paths(), 2048, 7)
     held_out = {each.tokens for each in task.held_out}
     assert len(held_out) == 2048 and not held_out & {each.tokens for each in task.train}
     walks = GRAPH.demonstrations(20_000, 7, 0.3, np.random.default_rng(0))

@@ -15,7 +15,7 @@ REPLAYED = {f"actor_rollout_ref.model.override_config.{plugin.REPLAY_KEY}": True
 
 
 def job_of(run):
-    return Job(run, path_task(run.settings.task, 16))
+    return Job(run, path_task(run.settings.task, 16, 7))
 
 
 @pytest.mark.parametrize("recipe", ["bf16", "nvfp4-full", "mxfp8"])
@@ -29,7 +29,7 @@ def test_exact_mode_has_no_gap(smoke_run, each_device, recipe):
 
 def test_exact_mode_holds_with_unequal_prompts_and_the_replayed_trainer(smoke_run, each_device):
     run = smoke_run(device=each_device, exact=True, verl=REPLAYED)
-    task = path_task(run.settings.task, 16)
+    task = path_task(run.settings.task, 16, 7)
     longer = [replace(p, tokens=[5] * (i % 3) + list(p.tokens)) for i, p in enumerate(task.train[:64])]
     job = Job(run, replace(task, train=longer, reward=lambda prompt, tokens: float(tokens[0] % 2)))
     assert job.engine.replayed
@@ -91,3 +91,11 @@ def test_kept_weights_are_a_model_that_transformers_loads(smoke_run, tmp_path):
     kept = AutoModelForCausalLM.from_pretrained(tmp_path / "model").state_dict()
     assert all(torch.equal(kept[name], x.bfloat16()) for name, x in job.engine.get_per_tensor_param()[0])
     assert len(AutoTokenizer.from_pretrained(tmp_path / "model")) == 258
+
+
+def test_a_fused_norm_is_drift_that_exact_mode_overrides(smoke_run, each_device):
+    stock, fused, exact = (
+        job_of(smoke_run("bf16", each_device, **changes)).step(1)["logprob_gap"]
+        for changes in ({}, {"fused_norm": True}, {"fused_norm": True, "exact": True})
+    )
+    assert exact == 0 and 1.5 * stock < fused < 0.03

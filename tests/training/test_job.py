@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]
 
 
 def job_of(run, **task_changes):
-    return Job(run, replace(path_task(run.settings.task, 16), **task_changes))
+    return Job(run, replace(path_task(run.settings.task, 16, 7), **task_changes))
 
 
 def sampled(job, prompts=None):
@@ -133,7 +133,7 @@ def test_truncation_is_counted_before_the_clamp_and_masking_every_token_gives_no
 
 
 def test_arms_with_one_seed_get_the_same_prompts_and_each_pass_has_every_prompt(smoke_run):
-    train = path_task(smoke_run().settings.task, 0).train[:12]
+    train = path_task(smoke_run().settings.task, 0, 7).train[:12]
     first, other_arm, other_seed = (
         job_of(run, train=train) for run in (smoke_run(), smoke_run("bf16"), smoke_run(seed=1))
     )

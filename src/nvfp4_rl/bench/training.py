@@ -57,7 +57,7 @@ def step_on_cpu(device: torch.device) -> Iterator[Comparison]:
     assert isinstance(scale.settings.task, Paths)
     torch.set_num_threads(1)
     try:
-        task = path_task(scale.settings.task, 0)
+        task = path_task(scale.settings.task, 0, scale.settings.max_response_tokens)
         result = _steps(
             "GRPO step at the laptop scale, one thread", scale.model, device, scale.settings, task, 1.3
         )

@@ -8,6 +8,7 @@ from torch import nn
 from nvfp4_rl.layers.architectures import find_blocks
 from nvfp4_rl.layers.cpu_linear import multiply_in_fp32
 from nvfp4_rl.layers.matmul import ExpertMatmul, ExpertWeight
+from nvfp4_rl.spec.adoption import OUTLIERS_KEY
 from nvfp4_rl.spec.errors import InputError, require_choice
 from nvfp4_rl.spec.recipe import Precision, Recipe, Side, Site
 
@@ -61,7 +62,14 @@ def prepare_engine(model: nn.Module, recipe: Recipe, side: Side) -> tuple[Applie
     """
     multiply_in_fp32(model)
     matmuls = _install(model, recipe, side, for_engine=True)
+    for matmul in matmuls:
+        if matmul.how.weights or matmul.how.activations:  # elsewhere the outliers would cancel exactly
+            matmul.outliers = injected_outliers(model)
     return _report(model, matmuls), matmuls
+
+
+def injected_outliers(model: nn.Module) -> int:
+    return int(getattr(getattr(model, "config", None), OUTLIERS_KEY, 1))
 
 
 def _install(model: nn.Module, recipe: Recipe, side: Side, for_engine: bool) -> list[ExpertMatmul]:

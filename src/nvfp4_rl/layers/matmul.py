@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -91,8 +92,7 @@ class ExpertMatmul:
         """x (rows, K), sorted by expert, to (rows, N). Under autocast, operands are cast before they are quantized."""
         device = x.device.type
         x = x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
-        if self.outliers != 1:
-            x = x * self._channel_factors(x)
+        x = self.with_outliers(x)
         if self._held:
             assert self.codes is not None
             return forward(x, self.codes, ends, self.how)[0]
@@ -112,14 +112,14 @@ class ExpertMatmul:
         out: Tensor = self(rows, ends).unflatten(0, x.shape[:-1])
         return out if bias is None else out + bias.to(out.dtype)
 
+    def with_outliers(self, x: Tensor) -> Tensor:
+        return x if self.outliers == 1 else x * _channel_factors(self.outliers, x.shape[-1], x.dtype, x.device)
+
     def _stack(self, parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         weight = self.weight.stack(parts, dtype)
-        return weight if self.outliers == 1 else weight / self._channel_factors(weight)
-
-    def _channel_factors(self, like: Tensor) -> Tensor:
-        """The outlier dial: one input channel in 16 grows by a power of two, and its weights shrink by the same."""
-        channels = torch.arange(like.shape[-1], device=like.device)
-        return torch.where(channels % 16 == 0, self.outliers, 1).to(like.dtype)
+        if self.outliers == 1:
+            return weight
+        return weight / _channel_factors(self.outliers, weight.shape[-1], dtype, weight.device)
 
     def _for_forward(self, weight: Tensor) -> Operand:
         if self.how.weights is None:
@@ -136,6 +136,12 @@ class ExpertMatmul:
         codes = self._transposed_codes or quantize_stack(weight.detach().mT, self.how.weights)
         self._transposed_codes = codes if self.keep_codes else None
         return codes
+
+
+@cache
+def _channel_factors(outliers: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The outlier dial: one input channel in 16 grows by a power of two, and its weights shrink by the same."""
+    return torch.where(torch.arange(width, device=device) % 16 == 0, outliers, 1).to(dtype)
 
 
 def _overwrite(codes: Quantized, weight: Tensor) -> None:

@@ -55,8 +55,7 @@ class NativeMatmul(ExpertMatmul):
         if x.device.type != DEVICE:
             raise refusal(f"the model is on {x.device}")
         x = x.to(torch.get_autocast_dtype(DEVICE)) if torch.is_autocast_enabled(DEVICE) else x
-        if self.outliers != 1:
-            x = x * self._channel_factors(x)
+        x = self.with_outliers(x)
         weight = self._stack([slot.get() for slot in self.weight.slots], x.dtype).contiguous()
         sizes = ends.diff(prepend=ends.new_zeros(1)).tolist()
         padded = [F.pad(rows, (0, 0, 0, -len(rows) % _ROWS)) for rows in x.split(sizes)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from nvfp4_rl.formats.matmul import groups
+from nvfp4_rl.layers.apply import injected_outliers
 from nvfp4_rl.layers.architectures import find_blocks
 from nvfp4_rl.layers.matmul import ExpertMatmul, ExpertWeight
 from nvfp4_rl.probe.engine import Engine
@@ -19,14 +20,16 @@ _TOKENS = 1024  # responses are read until there are this many
 class _Watched(ExpertMatmul):
     """A BF16 matmul that adds up each expert's input magnitudes, channel by channel."""
 
-    def __init__(self, weight: ExpertWeight) -> None:
+    def __init__(self, weight: ExpertWeight, outliers: int) -> None:
         super().__init__(weight, Precision())
+        self.outliers = outliers
         self.magnitudes: dict[int, Tensor] = {}
         self.rows: dict[int, int] = {}
 
     def __call__(self, x: Tensor, ends: Tensor) -> Tensor:
+        sizes = self.with_outliers(x).float().abs()
         for expert, rows in groups(ends):
-            self.magnitudes[expert] = self.magnitudes.get(expert, 0) + x[rows].float().abs().sum(0)
+            self.magnitudes[expert] = self.magnitudes.get(expert, 0) + sizes[rows].sum(0)
             self.rows[expert] = self.rows.get(expert, 0) + rows.stop - rows.start
         return super().__call__(x, ends)
 
@@ -39,11 +42,11 @@ class _Watched(ExpertMatmul):
 @torch.no_grad()
 def measure_outliers(engine: Engine, responses: Sequence[Response]) -> Outliers:
     engine.use(Recipe(), "sampler")
-    watched = {}
+    watched, injected = {}, injected_outliers(engine.model)
     for block in find_blocks(engine.model):
         gate_up, down = block.weights()
         if gate_up.experts == "routed":
-            watched[block.layer] = _Watched(gate_up), _Watched(down)
+            watched[block.layer] = _Watched(gate_up, injected), _Watched(down, injected)
             block.install(*watched[block.layer])
     tokens, units = 0, set()
     for response in responses:

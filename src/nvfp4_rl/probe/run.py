@@ -22,9 +22,10 @@ from nvfp4_rl.probe.study import Study
 from nvfp4_rl.runs.probe import Cost, ProbeResult
 from nvfp4_rl.runs.provenance import provenance
 from nvfp4_rl.runs.record import NUMERICS
+from nvfp4_rl.spec.adoption import OUTLIERS_KEY
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.locations import SHIPPED
-from nvfp4_rl.spec.model import Model
+from nvfp4_rl.spec.model import Model, with_outliers
 from nvfp4_rl.spec.probe import ProbeSpec, Sizes
 from nvfp4_rl.spec.scale import load_scale
 from nvfp4_rl.spec.task_yaml import task_text
@@ -60,7 +61,9 @@ def run_probe(
     shape.require_memory(where, round(kept * tokens), sizes.gradient_batches > 0)
 
     progress.stage(f"Loading {model.name}")
-    engine = Engine(shape.load(where), sizes.temperature, sizes.seed)
+    loaded = shape.load(where)
+    setattr(loaded.config, OUTLIERS_KEY, sizes.outliers)
+    engine = Engine(loaded, sizes.temperature, sizes.seed)
     contrasts = Contrasts(engine, spec)
     responses = responses or _sample(engine.model, prompts, length, sizes, progress)
     study = Study(engine, contrasts, spec, responses, progress)
@@ -82,7 +85,7 @@ def run_probe(
     units = [response.unit for response in responses]
     return ProbeResult(
         name=spec.name,
-        model=model.description,
+        model=with_outliers(model.description, sizes.outliers),
         fingerprint=model.fingerprint,
         parameters=shape.parameters,
         layers=model.layers,

@@ -10,6 +10,7 @@ from nvfp4_rl.runs.request import Request
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.experiment import Arm, Experiment, load_experiment, runs_by_default
 from nvfp4_rl.spec.locations import default_experiments, find_experiment
+from nvfp4_rl.spec.model import with_outliers
 from nvfp4_rl.spec.run import Run, digest_of
 from nvfp4_rl.spec.scale import load_scale
 from nvfp4_rl.spec.sources import File
@@ -60,14 +61,15 @@ class Matrix:
         entries = [
             self._entry(experiment, arm, seed)
             for arm in experiment.arms
-            for seed in range(len(arm.logs) or seeds)
+            for seed in range(experiment.first_seed, experiment.first_seed + (len(arm.logs) or seeds))
         ]
         return sorted(entries, key=lambda entry: entry.seed)
 
     def _entry(self, experiment: Experiment, arm: Arm, seed: int) -> Entry:
         if arm.logs:
-            folder = RunFolder.of(self.folder, digest_of({"log": arm.logs[seed].sha256}))
-            return Entry(experiment.name, arm.name, seed, folder, log=arm.logs[seed])
+            log = arm.logs[seed - experiment.first_seed]
+            folder = RunFolder.of(self.folder, digest_of({"log": log.sha256}))
+            return Entry(experiment.name, arm.name, seed, folder, log=log)
         model = self.scale.model
         if isinstance(arm.settings.task, Paths):
             with arm.place.blame():
@@ -118,11 +120,14 @@ class Matrix:
         for entry in self.entries[name]:
             runs[entry.arm][entry.seed] = entry.digest
         trained = [arm for arm in experiment.arms if not arm.logs]
+        outliers = {arm.settings.outliers for arm in trained}  # where they differ, the arms' names say so
         return ExperimentIndex(
             name=name,
             question=experiment.question,
             scale=self.scale.name,
-            model=self.scale.model.description if trained else "an outside model",
+            model=with_outliers(self.scale.model.description, outliers.pop() if len(outliers) == 1 else 1)
+            if trained
+            else "an outside model",
             task=" and ".join(dict.fromkeys(task_text(arm.settings.task) for arm in trained))
             or "imported logs",
             planned_seeds=experiment.seeds if trained else len(experiment.baseline.logs),

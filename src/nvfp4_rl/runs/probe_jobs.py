@@ -20,7 +20,9 @@ class ProbeJobs:
         self.published = request.results.resolve() == PUBLISHED.resolve()
         self._redraw = request.all and not request.train
 
+    def redrawn(self) -> list[str]:
+        """The probes that a call which redraws everything covers. Snakemake would take braces for a wildcard."""
+        return [name for name in stored_probes(self.folder) if self._redraw and not set("{}") & set(name)]
+
     def figures(self) -> list[str]:
-        """What a call that redraws everything asks for. Snakemake would take braces for a wildcard."""
-        names = [name for name in stored_probes(self.folder) if not set("{}") & set(name)]
-        return [str(self.reports / f"{name}-gaps.png") for name in names if self._redraw]
+        return [str(self.reports / f"{name}-gaps.png") for name in self.redrawn()]

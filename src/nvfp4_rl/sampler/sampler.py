@@ -1,6 +1,6 @@
 """The sampler: a second copy of the model that holds its experts as packed codes and decodes token by token.
 
-Unless a run asks for drift, nothing is injected to make it differ from the trainer. Its gap comes from its
+Unless a run asks for drift or a fused norm, nothing is done to make it differ from the trainer. Its gap comes from its
 recipe and from decoding with a KV cache, which rounds differently from one pass over the whole sequence.
 """
 
@@ -18,11 +18,13 @@ from transformers.initialization import no_init_weights
 
 from nvfp4_rl.kernels import Quantized
 from nvfp4_rl.layers.apply import prepare_engine
+from nvfp4_rl.layers.architectures.norms import fuse_norms
 from nvfp4_rl.layers.graphs import can_record
 from nvfp4_rl.layers.routing import Routing
 from nvfp4_rl.sampler.decode import Request, decode
 from nvfp4_rl.sampler.routes import RouteLog
 from nvfp4_rl.sampler.static import StaticDecoder
+from nvfp4_rl.spec.adoption import FUSED_NORM_KEY
 from nvfp4_rl.spec.recipe import Recipe
 
 _PROMPT_BUCKET = 16  # prompts of unequal lengths are padded to a multiple of this, so that a graph is reused
@@ -60,6 +62,8 @@ class Sampler:
         model.tie_weights()
         self.model, self.device = model.eval().requires_grad_(False), device
         _, self.matmuls = prepare_engine(model, recipe, "sampler")
+        if getattr(config, FUSED_NORM_KEY, False):
+            fuse_norms(model)
         self._sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
         self._packed = {slot.name: m for m in self.matmuls if m.how.weights for slot in m.weight.slots}
         for name, parameter in model.named_parameters():

@@ -19,7 +19,8 @@ from nvfp4_rl.spec.sources import File, locate
 from nvfp4_rl.spec.sweep import MAX_ARMS, combinations, overlays
 from nvfp4_rl.spec.yaml_file import read_yaml
 
-_KEYS = ("question", "baseline", "default", "seeds", "recipes", "arms", "sweep", "claims", "figures")
+_KEYS = ("question", "baseline", "default", "seeds", "first_seed", "recipes", "arms", "sweep", "claims", "figures")
+_LAST_SEED = 10**6
 _TRAINING_KEYS = ("recipe", *SETTING_NAMES)
 _TABLE_COLUMNS = ("experiment", "arm", "seed", "step", "status", *get_args(Metric))
 # The name becomes a file name, and a wildcard of the workflow.
@@ -44,6 +45,7 @@ class Experiment:
     name: str
     question: str
     seeds: int
+    first_seed: int
     baseline: Arm
     arms: tuple[Arm, ...]
     claims: tuple[Claim, ...]
@@ -69,6 +71,7 @@ def load_experiment(path: Path, scale: Scale) -> Experiment:
         name=path.stem,
         question=section.text("question"),
         seeds=_seeds(section, scale),
+        first_seed=_first_seed(section),
         baseline=arms[baseline],
         arms=tuple(arms.values()),
         claims=tuple(_claim(claim, arms, baseline) for claim in section.sections("claims")),
@@ -106,6 +109,13 @@ def _seeds(section: Section, scale: Scale) -> int:
         if name not in known and get_close_matches(name, known, cutoff=0.8):
             raise by_scale.at(name).error(unknown("scale", name, dict.fromkeys(known)))
     return int(by_scale.get(scale.name.lower(), scale.machine.seeds))
+
+
+def _first_seed(section: Section) -> int:
+    first = section.get("first_seed", 0)
+    if type(first) is not int or not 0 <= first <= _LAST_SEED:
+        raise section.at("first_seed").error(f"expected a number from 0 to {_LAST_SEED}, found {describe(first)}")
+    return first
 
 
 def _arms(section: Section, settings: Settings, recipes: Mapping[str, Recipe]) -> dict[str, Arm]:

@@ -9,7 +9,8 @@ from nvfp4_rl.spec.verl_keys import ENGINE_KEYS, GPUS_KEY, NODES_KEY, RAY_KEYS
 if TYPE_CHECKING:
     from nvfp4_rl.spec.settings import Settings
 
-_PROCESS_ONLY = ("exact", "drift", "outliers", "sync_every")
+_PROCESS_ONLY = ("exact", "drift", "sync_every")
+_OUR_SAMPLER_ONLY = ("outliers", "fused_norm")
 _RAY_ONLY = ("max_staleness", "rollout_engine")
 _MAX_RANKS = 4096
 _PACKED_KEY = "actor_rollout_ref.model.use_remove_padding"
@@ -59,6 +60,8 @@ def _check_engine(settings: "Settings") -> None:
                 f"{names[0]} would have no effect on our sampler; it needs another `rollout_engine`"
             )
         return
+    if ours := _changed(settings, _OUR_SAMPLER_ONLY):
+        raise InputError(f"{ours[0]} needs our sampler, and would have no effect on {engine}")
     if settings.routing_replay:
         raise InputError(f"routing_replay needs our sampler; with {engine}, set `routing_replay: false`")
     for name in names:

@@ -104,7 +104,8 @@ class Model:
         return [Site(*site) for site in every]
 
     def require_graph(self, task: Paths) -> None:
-        if task != self.graph:
+        """A relay begins with a single path, so a model that knows relays can be asked for either."""
+        if self.graph not in (task, task.model_copy(update={"relay": True})):
             known = f"knows the graph with {self.graph}" if self.graph else "knows no graph"
             raise InputError(
                 f"the task is path finding with {task}, and the model {self.name} {known}. "
@@ -125,6 +126,11 @@ class Model:
         if self._read(self.name, None, self.fingerprint, files) != self:
             raise InputError(f"the scale's `architecture` does not match {files / 'config.json'}")
         return files
+
+
+def with_outliers(description: str, factor: int) -> str:
+    """A model as captions name it."""
+    return description if factor == 1 else f"{description}, with outliers of x{factor} injected"
 
 
 def _fingerprint(folder: Path) -> str:

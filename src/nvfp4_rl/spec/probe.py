@@ -13,6 +13,7 @@ from nvfp4_rl.spec.locations import SHIPPED, is_path, yaml_files
 from nvfp4_rl.spec.recipe import RECIPES, Recipe
 from nvfp4_rl.spec.recipe_yaml import parse_recipe
 from nvfp4_rl.spec.section import Section, describe
+from nvfp4_rl.spec.settings import OutlierFactor
 from nvfp4_rl.spec.tasks import NAMED_TASKS
 from nvfp4_rl.spec.value import Value
 from nvfp4_rl.spec.yaml_file import read_yaml
@@ -31,13 +32,14 @@ class Sizes(Value):
 
     drift: the share of attention outputs that the table's drifted column moves. drifts: those of the curves.
     curve_prompts, layer_prompts: the prompts that the curves and the layers' ranking use. 0 skips the part.
-    gradient_batches: 0 skips the gradients.
+    gradient_batches: 0 skips the gradients. outliers: injected, as by the training setting.
     """
 
     prompts: Annotated[int, Field(ge=2, le=MAX_PROMPTS)] = 64
     max_tokens: Annotated[int, Field(ge=1, le=2**17)] | None = None
     temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    outliers: OutlierFactor = 1
     drift: Share = 0.01
     drifts: Annotated[tuple[Share, ...], Field(max_length=20)] = (1e-7, 1e-6, 1e-5, 1e-4)
     curve_prompts: Part = 8

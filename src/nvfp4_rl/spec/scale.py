@@ -14,12 +14,16 @@ from nvfp4_rl.spec.settings import SETTING_NAMES, Count, Positive, Settings
 from nvfp4_rl.spec.value import Value
 from nvfp4_rl.spec.yaml_file import read_yaml
 
+_KEYS = ("from", "model", "revision", "architecture", "warm_start", "for_this_model")
 MAX_SEEDS = 1000
 Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 
 
 class WarmStart(Value):
-    """How a path-finding model is made: a Qwen2-MoE that imitates walks with `detours` random steps in them."""
+    """How a path-finding model is made: a Qwen2-MoE that imitates walks with `detours` random steps in them.
+
+    tokens: of each response that it imitates, if not the scale's `max_response_tokens`.
+    """
 
     width: Count
     layers: Count
@@ -31,6 +35,7 @@ class WarmStart(Value):
     steps: Count
     batch: Count = 512
     learning_rate: Positive = 3e-3
+    tokens: Count | None = None
 
 
 class Machine(Value):
@@ -47,7 +52,10 @@ class Machine(Value):
 
 @dataclass(frozen=True)
 class Scale:
-    """architecture: the figures of a hub model's config.json, with which planning needs no network."""
+    """architecture: the figures of a hub model's config.json, with which planning needs no network.
+
+    for_any_model: the settings without the file's `for_this_model`, which a child with its own model starts from.
+    """
 
     name: str
     model_name: str
@@ -56,6 +64,7 @@ class Scale:
     warm_start: WarmStart | None
     machine: Machine
     settings: Settings
+    for_any_model: Settings
     architecture: Section | None = None
 
     @cached_property
@@ -72,8 +81,7 @@ def load_scale(reference: str) -> Scale:
 
 
 def _load(path: Path, children: tuple[Path, ...]) -> Scale:
-    keys = ["from", "model", "revision", "architecture", "warm_start", *Machine.model_fields, *SETTING_NAMES]
-    section = read_yaml(path).fields(keys)
+    section = read_yaml(path).fields([*_KEYS, *Machine.model_fields, *SETTING_NAMES])
     parent = _parent(section, (*children, path.resolve()))
     machine = dict(parent.machine) if parent else {}
     if parent and "model" not in section:
@@ -90,6 +98,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Scale:
         warm_start = section.section("warm_start").build(WarmStart, dict(warm_start or {}))
     same_model = parent and "model" not in section and "revision" not in section
     architecture = parent.architecture if parent and same_model else None
+    for_any_model = (parent.for_any_model if parent else Settings()).changed(section)
+    settings = parent.settings.changed(section) if parent and "model" not in section else for_any_model
     return Scale(
         name=path.stem,
         model_name=name,
@@ -97,7 +107,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Scale:
         revision=section.text("revision") if "revision" in section else revision,
         warm_start=warm_start,
         machine=section.only(Machine.model_fields).build(Machine, machine),
-        settings=(parent.settings if parent else Settings()).changed(section),
+        settings=settings.changed(section.section("for_this_model").fields(SETTING_NAMES)),
+        for_any_model=for_any_model,
         architecture=section.section("architecture") if "architecture" in section else architecture,
     )
 

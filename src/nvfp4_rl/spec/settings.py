@@ -19,6 +19,7 @@ from nvfp4_rl.spec.verl_keys import parse_verl_overrides
 OPTIMIZERS = ("adam", "sgd")
 Count = Annotated[int, Field(ge=1, le=10**7)]
 Positive = Annotated[float, Field(gt=0)]
+OutlierFactor = Literal[1, 2, 4, 8, 16, 32, 64, 128]
 
 
 class Settings(Value):
@@ -41,7 +42,8 @@ class Settings(Value):
     routing_replay: bool = False
     exact: bool = False
     drift: Annotated[float, Field(ge=0, le=1)] = 0.0
-    outliers: Literal[1, 2, 4, 8, 16, 32, 64, 128] = 1
+    outliers: OutlierFactor = 1
+    fused_norm: bool = False
     launcher: Literal["process", "ray"] = "process"
     max_staleness: Annotated[int, Field(ge=0, le=10**4)] | None = None
     rollout_engine: Literal["nvfp4-rl", "sglang", "vllm"] = "nvfp4-rl"

@@ -46,7 +46,7 @@ def with_data(task: TaskSpec, path: Path) -> Questions:
 def task_text(task: TaskSpec) -> str:
     """The task as a caption names it."""
     if isinstance(task, Paths):
-        return f"path finding on {task.nodes} nodes"
+        return f"{'a relay of paths' if task.relay else 'path finding'} on {task.nodes} nodes"
     if isinstance(task.data, File):
         return task.data.path.name
     return task.data.name if isinstance(task.data, Hub) else str(task.data)

@@ -9,11 +9,15 @@ from nvfp4_rl.spec.value import Value
 
 
 class Paths(Value):
-    """Path finding in a fixed random directed graph with `edges` edges out of each node."""
+    """Path finding in a fixed random directed graph with `edges` edges out of each node.
+
+    relay: a response goes on from one path to the next, for as many tokens as it may have.
+    """
 
     nodes: Annotated[int, Field(ge=8, le=2048)] = 256
     edges: Annotated[int, Field(ge=2, le=7)] = 4
     graph_seed: Annotated[int, Field(ge=0)] = 0
+    relay: bool = False
 
 
 class Hub(Value):

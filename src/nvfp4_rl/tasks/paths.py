@@ -8,62 +8,11 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import shortest_path
 
 from nvfp4_rl.spec.tasks import Paths
+from nvfp4_rl.tasks.graph import Graph
+from nvfp4_rl.tasks.relay import Relay
 from nvfp4_rl.tasks.task import Prompt, Task
-
-HELD_OUT_SHARE = 1 / 16
-
-
-class Graph:
-    """successors: (nodes, edges). distance[a, b]: steps from a to b. train, held_out: rows of (target, source)."""
-
-    def __init__(self, spec: Paths) -> None:
-        # RandomState's stream is frozen across NumPy versions, and a warm start is useless on any other graph.
-        random, nodes = np.random.RandomState(spec.graph_seed), spec.nodes
-        tour = random.permutation(
-            nodes
-        )  # the first edges form one cycle, so every node can reach every other
-        self.successors = np.empty((nodes, spec.edges), dtype=np.int64)
-        for node, following in zip(tour, np.roll(tour, -1), strict=True):
-            others = np.setdiff1d(np.arange(nodes), [node, following])
-            self.successors[node] = [following, *random.choice(others, spec.edges - 1, replace=False)]
-        self.is_edge = np.zeros((nodes, nodes), dtype=bool)
-        np.put_along_axis(self.is_edge, self.successors, True, axis=1)
-        self.distance = shortest_path(csr_array(self.is_edge), unweighted=True)
-        pairs = random.permutation(np.argwhere(~np.eye(nodes, dtype=bool)))
-        self.held_out, self.train = np.split(pairs, [int(len(pairs) * HELD_OUT_SHARE)])
-        self.stop_token = nodes
-
-    def reward(self, prompt: Prompt, walk: Sequence[int]) -> float:
-        target, here = prompt.tokens
-        for node in walk:
-            if node >= self.stop_token or not self.is_edge[here, node]:
-                return 0.0
-            if node == target:
-                return 1.0
-            here = node
-        return 0.0
-
-    def demonstrations(
-        self, count: int, steps: int, detours: float, random: np.random.Generator
-    ) -> np.ndarray:
-        """Training prompts and their walks, (count, 2 + steps). The stop token follows the target, then -1.
-
-        Each step is on a shortest path or, with probability `detours`, along any edge.
-        """
-        tokens = np.full((count, 2 + steps), -1)
-        tokens[:, :2] = self.train[random.integers(len(self.train), size=count)]
-        target, here = tokens[:, 0], tokens[:, 1]
-        for step in range(2, 2 + steps):
-            choices = self.successors[here.clip(0, self.stop_token - 1)]
-            cost = self.distance[choices, target[:, None]] * (random.random((count, 1)) >= detours)
-            chosen = choices[np.arange(count), (cost + random.random(choices.shape)).argmin(1)]
-            over = (here == self.stop_token) | (here == -1)
-            here = tokens[:, step] = np.where(over, -1, np.where(here == target, self.stop_token, chosen))
-        return tokens
 
 
 class _Prompts(Sequence[Prompt]):
@@ -90,9 +39,21 @@ def graph_of(spec: Paths) -> Graph:
 
 
 def vocabulary(spec: Paths) -> list[str]:
-    return [*map(str, range(spec.nodes)), "<stop>", "<unknown>"]
+    return [*map(str, range(spec.nodes)), "<stop>", "<unknown>", *["<next>"] * spec.relay]
 
 
-def path_task(spec: Paths, held_out_count: int) -> Task:
+def demonstrations(
+    spec: Paths, count: int, tokens: int, detours: float, random: np.random.Generator
+) -> np.ndarray:
+    """Training prompts with responses to imitate, (count, 2 + tokens). Padding is -1."""
     graph = graph_of(spec)
-    return Task(_Prompts(graph.train), _Prompts(graph.held_out[:held_out_count]), graph.reward)
+    if spec.relay:
+        return Relay(graph, tokens).demonstrations(count, detours, random)
+    return graph.demonstrations(count, tokens, detours, random)
+
+
+def path_task(spec: Paths, held_out_count: int, tokens: int) -> Task:
+    """tokens: the most that a response has."""
+    graph = graph_of(spec)
+    reward = Relay(graph, tokens).reward if spec.relay else graph.reward
+    return Task(_Prompts(graph.train), _Prompts(graph.held_out[:held_out_count]), reward)

@@ -15,7 +15,7 @@ from nvfp4_rl.tasks.task import Prompt, Task, with_reward
 
 def load_task(settings: Settings, tokenizer: Any) -> Task:
     if isinstance(settings.task, Paths):
-        task = path_task(settings.task, settings.eval_prompts)
+        task = path_task(settings.task, settings.eval_prompts, settings.max_response_tokens)
     else:
         task = _question_task(settings.task, settings, tokenizer)
     return with_reward(task, settings.reward, tokenizer) if settings.reward else task

@@ -13,7 +13,7 @@ from verl.trainer.ppo.utils import need_critic, need_reference_policy
 from verl.utils.config import omega_conf_to_dataclass, validate_config
 
 from nvfp4_rl.runs.engines import engine_of
-from nvfp4_rl.spec.adoption import Adoption, adoption
+from nvfp4_rl.spec.adoption import FUSED_NORM_KEY, OUTLIERS_KEY, Adoption, adoption
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.launch import nodes, ranks
 from nvfp4_rl.spec.run import Run
@@ -83,6 +83,8 @@ def _overrides(run: Run) -> dict[str, Any]:
             "load_tokenizer": not is_ours,
             "override_config.attn_implementation": "sdpa",
             f"override_config.{plugin.REPLAY_KEY}": run.device == "cuda" and not changes_engine,
+            **({f"override_config.{OUTLIERS_KEY}": settings.outliers} if settings.outliers != 1 else {}),
+            **({f"override_config.{FUSED_NORM_KEY}": True} if settings.fused_norm else {}),
             "use_remove_padding": False,
             "enable_gradient_checkpointing": settings.gradient_checkpointing,
         },

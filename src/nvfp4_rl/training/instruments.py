@@ -1,6 +1,5 @@
-"""What the one-process launcher adds to its engines: exact mode, injected drift and outliers, and the routes."""
+"""What the one-process launcher adds to its engines: exact mode, injected drift, and the routes."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,22 +8,13 @@ from torch import Tensor
 
 from nvfp4_rl.layers.architectures.exact import make_exact
 from nvfp4_rl.layers.drift import add_drift
-from nvfp4_rl.layers.matmul import ExpertMatmul
 from nvfp4_rl.layers.routing import Routing, routed_differently
 from nvfp4_rl.sampler.sampler import Rollout, Sampler
 from nvfp4_rl.spec.settings import Settings
 from nvfp4_rl.training.replayed import stand_in_of
 
 
-def inject_outliers(matmuls: Iterable[ExpertMatmul], settings: Settings) -> None:
-    """Where nothing is quantized they would cancel exactly."""
-    for matmul in matmuls:
-        if matmul.how.weights or matmul.how.activations:
-            matmul.outliers = settings.outliers
-
-
 def prepare_sampler(sampler: Sampler, settings: Settings) -> Sampler:
-    inject_outliers(sampler.matmuls, settings)
     if settings.exact:
         make_exact(sampler.model, _positions(settings))
         sampler.exact = True
@@ -39,7 +29,6 @@ class TrainerRoutes:
     def __init__(self, engine: Any, settings: Settings) -> None:
         stand_in = stand_in_of(engine.module)
         model = stand_in.model if stand_in else engine.module
-        inject_outliers(engine.matmuls, settings)
         if settings.exact:
             make_exact(model, _positions(settings))
         self._routing = stand_in.routing if stand_in else Routing(model)

@@ -27,7 +27,7 @@ from nvfp4_rl.tasks.task import Prompt, Task
 from nvfp4_rl.training import checkpoint, padded, platform
 from nvfp4_rl.training.config import verl_config
 from nvfp4_rl.training.draws import EVALUATION, GLOBAL, NOISE, PromptOrder, seed_of
-from nvfp4_rl.training.instruments import TrainerRoutes, inject_outliers, prepare_sampler
+from nvfp4_rl.training.instruments import TrainerRoutes, prepare_sampler
 from nvfp4_rl.training.mismatch import gap, mismatch
 from nvfp4_rl.training.plugin import stop_tokens
 
@@ -94,7 +94,7 @@ class Job:
         output = self.worker.compute_log_prob(
             self._request(batch, calculate_entropy=True, compute_loss=False)
         )
-        return padded.rectangle(output, "log_probs"), padded.rectangle(output, "entropy")
+        return padded.rectangle(output, "log_probs", batch), padded.rectangle(output, "entropy", batch)
 
     def update(self, batch: Any, log_probs: Tensor, rollout: Rollout, rewards: Tensor) -> float:
         """One optimizer step. Returns the gradient's norm before clipping."""
@@ -138,7 +138,6 @@ class Job:
         # A sampler of its own, because the run's may be stale on purpose.
         torch.manual_seed(seed_of(EVALUATION))
         sampler = self._new_sampler(recipe, static=False)
-        inject_outliers(sampler.matmuls, self.settings)
         sampler.load_weights(self.engine.get_per_tensor_param()[0])
         prompts, size = self.task.held_out, EVALUATION_BATCHES * self.settings.batch
         parts = (

@@ -49,7 +49,7 @@ def model_inputs(batch: TensorDict, few_shapes: bool) -> tuple[dict[str, Any], i
 
 
 def model_outputs(logits: Tensor, first: int, batch: TensorDict) -> dict[str, Tensor]:
-    """For each response token, (samples, max_tokens). Under padding the values are 0."""
+    """For each response token, with 0 under padding. All samples are one row, because verl loops over the rows."""
     logits = logits / tu.get(batch, "temperature")
     following = batch["sequences"][:, first + 1 : first + 1 + logits.shape[1]]
     log_probs = log_softmax(logits, tu.get(batch, "exact"))
@@ -58,21 +58,24 @@ def model_outputs(logits: Tensor, first: int, batch: TensorDict) -> dict[str, Te
         by_position["entropy"] = entropy_from_logits(logits)
     places = _places(batch["response_starts"] - 1 - first, batch["responses"]).clamp(max=logits.shape[1] - 1)
     return {
-        name: x.gather(1, places).masked_fill(batch["loss_mask"] == 0, 0.0) for name, x in by_position.items()
+        name: x.gather(1, places).masked_fill(batch["loss_mask"] == 0, 0.0).view(1, -1)
+        for name, x in by_position.items()
     }
 
 
-def rectangle(output: TensorDict, name: str) -> Tensor:
+def rectangle(output: TensorDict, name: str, batch: TensorDict) -> Tensor:
     """One of `model_outputs`, after verl's worker has joined the micro-batches into a nested tensor."""
     values: Tensor = output[name].values()
-    return values.view(output.batch_size[0], -1)
+    return values.view(batch["responses"].shape)
 
 
 def accept_in_loss() -> None:
-    """verl's loss begins by padding the model's outputs. Let it take ours as they are."""
+    """verl's loss begins by padding the model's outputs. Ours need only their shape back."""
 
     def pad(tensor: Tensor, batch: TensorDict) -> Any:
-        return tensor if is_padded(batch) else padding.no_padding_2_padding(tensor, batch)
+        if is_padded(batch):
+            return tensor.view(batch["responses"].shape)
+        return padding.no_padding_2_padding(tensor, batch)
 
     losses.no_padding_2_padding = pad
 

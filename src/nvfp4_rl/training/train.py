@@ -124,7 +124,8 @@ _last_task: dict[tuple[Any, ...], Task] = {}
 def _task(run: Run) -> Task:
     """Most runs of a worker share one task, and a dataset takes a while to tokenize."""
     settings = run.settings
-    key = (run.model, settings.task, settings.reward, settings.eval_prompts, settings.max_prompt_tokens)
+    limits = (settings.eval_prompts, settings.max_prompt_tokens, settings.max_response_tokens)
+    key = (run.model, settings.task, settings.reward, *limits)
     if key not in _last_task:
         _last_task.clear()
         _last_task[key] = load_task(

@@ -21,7 +21,7 @@ from nvfp4_rl.spec.model import GRAPH_KEY
 from nvfp4_rl.spec.recipe import Recipe
 from nvfp4_rl.spec.scale import WarmStart
 from nvfp4_rl.spec.tasks import Paths
-from nvfp4_rl.tasks.paths import graph_of, vocabulary
+from nvfp4_rl.tasks.paths import demonstrations, vocabulary
 
 _BALANCE_WEIGHT = 0.01
 
@@ -48,9 +48,10 @@ def untrained_model(spec: WarmStart, task: Paths) -> Any:
 
 
 def save_model(model: Any, task: Paths, folder: Path) -> None:
-    *_, stop, unknown = words = vocabulary(task)
+    words = vocabulary(task)
+    stop, unknown = words[task.nodes : task.nodes + 2]
     tokenizer = Tokenizer(models.WordLevel({word: token for token, word in enumerate(words)}, unknown))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit() if task.relay else pre_tokenizers.Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=stop, unk_token=unknown).save_pretrained(
         folder
     )
@@ -67,15 +68,14 @@ def make_warm_start(
     prepare_engine(model, Recipe(), "trainer")
     optimizer = torch.optim.AdamW(model.parameters(), spec.learning_rate, betas=(0.9, 0.98), fused=True)
     schedule = get_cosine_schedule_with_warmup(optimizer, spec.steps // 20, spec.steps)
-    graph, random = graph_of(task), np.random.default_rng(0)
+    random = np.random.default_rng(0)
     for step in range(1, spec.steps + 1):
-        tokens = torch.from_numpy(graph.demonstrations(spec.batch, walk_steps, spec.detours, random)).to(
-            device
-        )
+        shown = demonstrations(task, spec.batch, spec.tokens or walk_steps, spec.detours, random)
+        tokens = torch.from_numpy(shown).to(device)
         inputs = tokens[:, :-1]
         with torch.autocast(device, torch.bfloat16):
             out = model.model(
-                inputs.masked_fill(inputs < 0, graph.stop_token), use_cache=False, output_router_logits=True
+                inputs.masked_fill(inputs < 0, task.nodes), use_cache=False, output_router_logits=True
             )
             logits = model.lm_head(out.last_hidden_state[:, 1:])
         loss = F.cross_entropy(logits.float().flatten(0, 1), tokens[:, 2:].flatten(), ignore_index=-1)
