@@ -9,14 +9,14 @@ import pytest
 from nvfp4_rl.report.web.build import page_html
 from nvfp4_rl.report.web.detail import Detail
 from nvfp4_rl.report.web.rounding import normal_blocks, rounding_data
-from nvfp4_rl.simulator.fitted import PUBLISHED_FIT, read_fit
+from nvfp4_rl.simulator.fitted import published_fit, read_fit
 from tests.analysis.synthetic import Arm, write_experiment
 
 LIMIT = 3e6
 
 
 def test_the_published_page_is_small_and_has_the_same_bytes_each_time():
-    first, second = (page_html(PUBLISHED_FIT.parent, read_fit(PUBLISHED_FIT)) for _ in range(2))
+    first, second = (page_html(published_fit().parent, read_fit(published_fit())) for _ in range(2))
     assert first == second and len(first.encode()) < LIMIT
 
 
@@ -28,7 +28,7 @@ def test_long_runs_are_thinned_to_fit_and_keep_their_spikes(tmp_path):
         return [{"step": step, **dict(zip(names, row, strict=True))} for step, row in enumerate(noise, 1)]
 
     write_experiment(tmp_path, [Arm("long", rows=rows, steps=3000)], seeds=2)
-    page = page_html(tmp_path, read_fit(PUBLISHED_FIT))
+    page = page_html(tmp_path, read_fit(published_fit()))
     measured = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["measured"]
     (experiment,) = measured["experiments"]
     norms = measured["pool"][experiment["arms"][0]["curves"]["grad_norm"]["mean"][1]]

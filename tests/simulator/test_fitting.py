@@ -2,10 +2,11 @@ import math
 
 import pytest
 
+from nvfp4_rl.runs.files import write_stored
 from nvfp4_rl.runs.probe import PUBLISHED_PROBES, read_probe
 from nvfp4_rl.simulator import account
 from nvfp4_rl.simulator.evidence import comparable_arms
-from nvfp4_rl.simulator.fitted import PUBLISHED_FIT, TOLERANCE, Law, read_fit
+from nvfp4_rl.simulator.fitted import TOLERANCE, Law, published_fit, read_fit
 from nvfp4_rl.simulator.fitting import fit_dynamics, fit_results
 from nvfp4_rl.simulator.gaps import fit_gaps, gaps_of_probe
 from nvfp4_rl.spec.locations import SHIPPED
@@ -59,7 +60,7 @@ def test_a_diverged_run_loses_all_its_reward(tmp_path):
 
 def test_results_with_too_few_stale_runs_borrow_the_published_fit(tmp_path):
     fit = fit_results(write_study(tmp_path, [arm for arm in ARMS if arm[2] != "off"]), {})
-    assert fit.borrowed and fit.dynamics == read_fit(PUBLISHED_FIT).dynamics
+    assert fit.borrowed and fit.dynamics == read_fit(published_fit()).dynamics
     assert "published runs" in account.origin_text(fit)
 
 
@@ -84,6 +85,13 @@ def test_a_probe_gives_each_fix_its_factor():
 
 
 def test_the_published_fit_and_the_manual_follow_from_the_published_runs():
-    dynamics = fit_dynamics(comparable_arms(PUBLISHED_FIT.parent))
-    assert dynamics == read_fit(PUBLISHED_FIT).dynamics
+    dynamics = fit_dynamics(comparable_arms(published_fit().parent))
+    assert dynamics == read_fit(published_fit()).dynamics
     assert account.error_text(dynamics) in " ".join((SHIPPED / "docs/simulator.md").read_text().split())
+
+
+def test_the_published_fit_is_that_of_the_largest_scale_with_one_of_its_own(tmp_path):
+    own = read_fit(published_fit())
+    for scale, borrowed in (("laptop", False), ("gpu", False), ("cluster", True)):
+        write_stored(tmp_path / scale / "simulator.json", own.model_copy(update={"borrowed": borrowed}))
+    assert published_fit(tmp_path) == tmp_path / "gpu" / "simulator.json"

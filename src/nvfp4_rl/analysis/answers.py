@@ -12,7 +12,7 @@ from nvfp4_rl.analysis.contrast import Effect
 from nvfp4_rl.analysis.inference import ALPHA, holm
 from nvfp4_rl.analysis.probe import paired
 from nvfp4_rl.analysis.published import Published
-from nvfp4_rl.analysis.verdicts import Verdict, judge, leaning, measure_of
+from nvfp4_rl.analysis.verdicts import Verdict, leaning, measure_of
 from nvfp4_rl.runs.benchmark import Report
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.study import Benchmarked, Measured, StudyClaim, Trained
@@ -99,7 +99,7 @@ def _trained(claim: StudyClaim, evidence: Trained, published: Published) -> Answ
     results = published.experiments[evidence.experiment]
     if evidence.claim > len(results.index.claims):
         raise InputError(f"{evidence.experiment} has only {len(results.index.claims)} claims")
-    judged = judge(results)[evidence.claim - 1]
+    judged = published.judgements[evidence.experiment][evidence.claim - 1]
     arms = (judged.claim.arm, judged.claim.than)
     return Answer(
         claim,

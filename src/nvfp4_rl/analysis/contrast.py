@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
-import pandas as pd
 
 from nvfp4_rl.analysis.experiment import ExperimentResults
 from nvfp4_rl.analysis.inference import Estimate
@@ -39,12 +39,12 @@ class Effect:
 class Contrast:
     """estimate: over the seeds that every arm has; of logarithms if `on_log_scale`.
 
-    paired: those seeds' numbers, a column per arm. notes: what a reader of the effect must know.
+    paired: those seeds' numbers, by arm. notes: what a reader of the effect must know.
     """
 
     estimate: Estimate
     on_log_scale: bool
-    paired: pd.DataFrame
+    paired: Mapping[str, np.ndarray]
     shares_runs: bool
     notes: tuple[str, ...]
 
@@ -67,9 +67,11 @@ def contrast(
     results: ExperimentResults, arms: Mapping[str, ArmValues], weights: Mapping[str, float], measure: Measure
 ) -> Contrast:
     """All of `arms`, weighted or not, decide which seeds count and whether the scale is logarithmic."""
-    paired = pd.DataFrame({arm: numbers.values for arm, numbers in arms.items()}).dropna()
-    on_log_scale = measure.is_ratio and bool((paired.to_numpy() > 0).all())
-    numbers = paired[list(weights)].to_numpy()
+    seeds = {arm: each.values.index.to_numpy() for arm, each in arms.items()}
+    common = reduce(np.intersect1d, seeds.values())
+    paired = {arm: each.values.to_numpy()[np.searchsorted(seeds[arm], common)] for arm, each in arms.items()}
+    on_log_scale = measure.is_ratio and all((values > 0).all() for values in paired.values())
+    numbers = np.array([paired[arm] for arm in weights]).T
     terms = (np.log(numbers) if on_log_scale else numbers) * list(weights.values())
     sums = terms.sum(axis=1)
     sums[np.abs(sums) <= _CANCELLED * np.abs(terms).sum(axis=1)] = 0

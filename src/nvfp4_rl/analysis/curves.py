@@ -27,7 +27,7 @@ def smoothing_window(results: ExperimentResults, metric: str) -> int:
     """Over how many logged steps the mean is averaged: an odd number, and 1 for not at all."""
     if metric != "reward":
         return 1
-    return int(results.rows["step"].nunique() * _SMOOTHED_SHARE) // 2 * 2 + 1
+    return int(results.step_count * _SMOOTHED_SHARE) // 2 * 2 + 1
 
 
 def arm_curve(results: ExperimentResults, arm: str, metric: str) -> Curve:
@@ -35,14 +35,20 @@ def arm_curve(results: ExperimentResults, arm: str, metric: str) -> Curve:
     seeds = results.curves(arm, metric)
     diverged = results.diverged(arm)
     # Logs need not report the same steps, so each seed is read between its own reports, but not beyond them.
-    aligned = seeds.interpolate(method="index", limit_area="inside") if seeds.isna().any(axis=None) else seeds
+    aligned = seeds.interpolate(method="index", limit_area="inside") if _has_gaps(seeds) else seeds
     for run in diverged:
         if run.seed not in aligned:
             aligned = aligned.reindex(columns=[*aligned.columns, run.seed])
         if run.diverged_at is not None and metric not in SCORES:
             aligned = aligned[aligned.index < run.diverged_at]
-    aligned = aligned.dropna()
+    aligned = aligned.dropna() if _has_gaps(aligned) else aligned
     if (window := smoothing_window(results, metric)) > 1 and not aligned.empty:
         aligned = aligned.rolling(window, center=True, min_periods=1).mean()
-    error = aligned.std(axis=1) / np.sqrt(max(aligned.shape[1], 1))
-    return Curve(seeds, aligned.mean(axis=1), error, tuple(run.seed for run in diverged if run.seed in seeds))
+    values, count, unknown = aligned.to_numpy("float64"), aligned.shape[1], np.full(len(aligned), np.nan)
+    mean = pd.Series(values.mean(axis=1) if count else unknown, aligned.index)
+    error = pd.Series(values.std(axis=1, ddof=1) / np.sqrt(count) if count > 1 else unknown, aligned.index)
+    return Curve(seeds, mean, error, tuple(run.seed for run in diverged if run.seed in seeds))
+
+
+def _has_gaps(frame: pd.DataFrame) -> bool:
+    return bool(np.isnan(frame.to_numpy("float64")).any())

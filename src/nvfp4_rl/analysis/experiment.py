@@ -1,6 +1,6 @@
 """One experiment's part of the table, which is what statistics and figures work on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ class ExperimentResults:
     index: ExperimentIndex
     runs: tuple[RunEntry, ...]
     rows: pd.DataFrame
+    _columns: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def arms(self) -> tuple[ArmIndex, ...]:
@@ -31,9 +32,25 @@ class ExperimentResults:
         return tuple(name for name in metric_columns(self.rows) if self.rows[name].notna().any())
 
     @cached_property
-    def _rows_by_arm(self) -> dict[str, pd.DataFrame]:
-        unique = self.rows.drop_duplicates(list(KEYS), keep="last")
-        return {str(arm): rows for arm, rows in unique.groupby("arm", observed=True)}
+    def step_count(self) -> int:
+        """How many different steps have a row."""
+        return int(self.rows["step"].nunique())
+
+    @cached_property
+    def _rows_by_arm(self) -> dict[str, np.ndarray]:
+        """The positions of each arm's rows. Of two rows for one step, the last counts."""
+        kept = ~self.rows.duplicated(list(KEYS), keep="last").to_numpy()
+        groups = self.rows.groupby("arm", observed=True).indices
+        return {str(arm): positions[kept[positions]] for arm, positions in groups.items()}
+
+    def _column(self, name: str) -> np.ndarray:
+        """Statistics ask for a column thousands of times, and pandas is slow to hand one out."""
+        if name not in self._columns:
+            column = self.rows[name]
+            self._columns[name] = (
+                column.to_numpy() if name in KEYS else column.to_numpy("float64", na_value=np.nan)
+            )
+        return self._columns[name]
 
     def results_of(self, arm: str) -> list[RunEntry]:
         """The arm's finished and diverged runs."""
@@ -44,16 +61,20 @@ class ExperimentResults:
 
     def curves(self, arm: str, metric: str) -> pd.DataFrame:
         """The metric's finite values: a row per step and a column per seed that has any."""
-        rows = self._rows_by_arm.get(arm)
-        if rows is None or metric not in rows:
-            return pd.DataFrame(index=pd.Index([], dtype="int64"))
-        values = rows[metric].to_numpy(dtype="float64", na_value=np.nan)
-        finite = np.isfinite(values)
-        steps, row = np.unique(rows["step"].to_numpy()[finite], return_inverse=True)
-        seeds, column = np.unique(rows["seed"].to_numpy()[finite], return_inverse=True)
-        grid = np.full((len(steps), len(seeds)), np.nan)
-        grid[row, column] = values[finite]
+        steps, seeds, grid = self.grid(arm, metric)
         return pd.DataFrame(grid, index=steps, columns=seeds)
+
+    def grid(self, arm: str, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`curves` as arrays: the steps, the seeds, and the values of shape (steps, seeds)."""
+        rows = self._rows_by_arm.get(arm)
+        if rows is None or metric not in self.rows:
+            return np.empty(0, "int64"), np.empty(0, "int64"), np.empty((0, 0))
+        rows = rows[np.isfinite(self._column(metric)[rows])]
+        steps, row = np.unique(self._column("step")[rows], return_inverse=True)
+        seeds, column = np.unique(self._column("seed")[rows], return_inverse=True)
+        grid = np.full((len(steps), len(seeds)), np.nan)
+        grid[row, column] = self._column(metric)[rows]
+        return steps, seeds, grid
 
 
 def experiment_names(table: pd.DataFrame) -> list[str]:

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nvfp4_rl.analysis.experiment import ExperimentResults, experiment_names, select
+from nvfp4_rl.analysis.experiment import ExperimentResults, select
 from nvfp4_rl.analysis.table import load_results
+from nvfp4_rl.analysis.verdicts import Judgement, judge
 from nvfp4_rl.runs.index import indexed_names
+from nvfp4_rl.runs.publish import STUDY_SCALES
 from nvfp4_rl.spec.errors import InputError, unknown
 
-# Where an experiment is published at several of these, the last speaks for it.
-STUDY_SCALES = ("laptop", "gpu", "cluster")
 _NAMING_KEYS = ("name", "recipe")
 
 
@@ -22,12 +22,17 @@ class Published:
 
     @cached_property
     def experiments(self) -> dict[str, ExperimentResults]:
-        found: dict[str, ExperimentResults] = {}
-        for scale in STUDY_SCALES:
-            if indexed_names(self.folder / scale):
-                table = load_results(self.folder / scale)
-                found |= {name: select(table, name) for name in experiment_names(table)}
-        return found
+        """Each at the largest scale that has it."""
+        scale_of = {name: scale for scale in STUDY_SCALES for name in indexed_names(self.folder / scale)}
+        tables = {
+            scale: load_results(self.folder / scale, [name for name in scale_of if scale_of[name] == scale])
+            for scale in dict.fromkeys(scale_of.values())
+        }
+        return {name: select(tables[scale], name) for name, scale in scale_of.items()}
+
+    @cached_property
+    def judgements(self) -> dict[str, list[Judgement]]:
+        return {name: judge(results) for name, results in self.experiments.items()}
 
     @cached_property
     def files(self) -> dict[str, Any]:

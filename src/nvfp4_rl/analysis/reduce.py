@@ -45,7 +45,7 @@ class Measure:
 
 @dataclass(frozen=True, eq=False)
 class ArmValues:
-    """One number for each seed that has one, of an arm with `runs` results.
+    """One number for each seed that has one, in ascending order of seeds, of an arm with `runs` results.
 
     censored: a divergence took away some run's number. The others are survivors, so `values` is empty.
     """
@@ -66,15 +66,13 @@ def arm_values(results: ExperimentResults, arm: str, measure: Measure) -> ArmVal
     censored = measure.metric not in SCORES and any((run.diverged_at or 0) <= end for run in diverged)
     numbers = {}
     if not censored:
-        curves = results.curves(arm, measure.metric)
-        steps = curves.index.to_numpy()
-        for seed, values in zip(curves.columns, curves.to_numpy().T, strict=True):
+        steps, seeds, grid = results.grid(arm, measure.metric)
+        for seed, values in zip(seeds.tolist(), grid.T, strict=True):
             known = ~np.isnan(values)
             if not math.isnan(number := reduce_curve(steps[known], values[known], measure)):
                 numbers[seed] = number
-    return ArmValues(
-        pd.Series(numbers, dtype="float64"), len(results.results_of(arm)), len(diverged), censored
-    )
+    by_seed = pd.Series(np.fromiter(numbers.values(), "float64"), np.fromiter(numbers, "int64"))
+    return ArmValues(by_seed, len(results.results_of(arm)), len(diverged), censored)
 
 
 def reduce_curve(steps: np.ndarray, values: np.ndarray, measure: Measure) -> float:
@@ -98,5 +96,6 @@ def reduce_curve(steps: np.ndarray, values: np.ndarray, measure: Measure) -> flo
             return float(np.polyfit(steps[inside], rise, 1)[0]) if inside.sum() > 1 else math.nan
         case "spikes":
             # A step is judged against those before it, even if they lie before the range.
-            judged = ~np.isnan(trailing_median(values)[inside])
-            return float(find_spikes(values)[inside].sum()) if judged.any() else math.nan
+            medians = trailing_median(values)
+            judged = ~np.isnan(medians[inside])
+            return float(find_spikes(values, medians)[inside].sum()) if judged.any() else math.nan

@@ -25,6 +25,7 @@ def trailing_median(values: ArrayLike) -> NDArray[np.float64]:
     return medians
 
 
-def find_spikes(values: ArrayLike) -> NDArray[np.bool_]:
-    """Which values of a curve, in step order, are spikes."""
-    return np.asarray(values, dtype=np.float64) > SPIKE_FACTOR * trailing_median(values)
+def find_spikes(values: ArrayLike, medians: NDArray[np.float64] | None = None) -> NDArray[np.bool_]:
+    """Which values of a curve, in step order, are spikes. medians: its `trailing_median`, if that is at hand."""
+    medians = trailing_median(values) if medians is None else medians
+    return np.asarray(values, dtype=np.float64) > SPIKE_FACTOR * medians

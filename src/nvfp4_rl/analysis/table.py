@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from inspect import signature
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from nvfp4_rl.analysis.catalog import Catalog, ExperimentEntry, RunEntry
 from nvfp4_rl.analysis.divergence import score_zero
@@ -47,8 +51,21 @@ def load_results(folder: str | Path, experiments: Sequence[str] = ()) -> pd.Data
 
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
+    """Floats are split into byte planes, on pages so long that a run which experiments share is stored once."""
+    floats = list(table.select_dtypes("float"))
+    # Only later releases of pyarrow limit a page's rows.
+    rows = {name: 2**20 for name in signature(pq.write_table).parameters if name == "max_rows_per_page"}
     with replacing(path) as scratch:
-        table.to_parquet(scratch, index=False, compression="zstd")
+        table.to_parquet(
+            scratch,
+            index=False,
+            compression="zstd",
+            compression_level=9,
+            use_dictionary=[name for name in table if name not in floats],
+            use_byte_stream_split=floats,
+            data_page_size=2**24,
+            **rows,
+        )
 
 
 def axis_column(axis: str) -> str:
@@ -147,8 +164,7 @@ def _read_run(folder: RunFolder, arm: str, seed: int) -> _Run:
     if record is None or record.status == "failed":
         status = "failed" if record else "unfinished"
         return _Run(RunEntry(arm=arm, seed=seed, status=status), pd.DataFrame())
-    rows = folder.metrics()
-    metrics = pd.DataFrame(rows).groupby("step").last() if rows else pd.DataFrame()
+    metrics = _read_metrics(folder)
     diverged_at = None
     if record.status == "diverged":
         after_last = int(max(metrics.index, default=0)) + 1
@@ -163,3 +179,22 @@ def _read_run(folder: RunFolder, arm: str, seed: int) -> _Run:
         device=record.device,
     )
     return _Run(entry, metrics)
+
+
+def _read_metrics(folder: RunFolder) -> pd.DataFrame:
+    """Indexed by step. Where a log reports a step twice, its last value counts."""
+    if packed := folder.packed():
+        names = packed.header.names
+        grid = np.frombuffer(packed.values, "<f8").reshape(len(names), -1)
+        metrics = pd.DataFrame(grid[1:].T, pd.Index(grid[0].astype("int64")), _columns(names[1:]))
+    elif rows := folder.metrics():
+        metrics = pd.DataFrame(rows).set_index("step")
+    else:
+        return pd.DataFrame()
+    return metrics if (np.diff(metrics.index) > 0).all() else metrics.groupby(level=0).last()
+
+
+@lru_cache(maxsize=64)
+def _columns(names: tuple[str, ...]) -> pd.Index:
+    """Making an index of strings costs more than reading a run, and frames that share one are joined faster."""
+    return pd.Index(names)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from nvfp4_rl.bench.suites import SUITES
+from nvfp4_rl.report.numbers import percent_text
 from nvfp4_rl.runs.benchmark import Comparison, Measurement, Report, Target
 
 BEGIN, END = "<!-- begin generated tables -->", "<!-- end generated tables -->"
@@ -54,10 +55,10 @@ def with_tables(page: str, folder: Path) -> str:
 
 def _target_row(title: str, target: Target) -> str:
     unit = " ms" if target.unit == "ms" else target.unit
-    value = f"{target.value:.3f}" if target.unit == "%" and 99 < target.value < 100 else number(target.value)
+    value = percent_text(target.value, number) if unit == "%" else number(target.value) + unit
     bound = "" if target.bound is None else f"{target.must_be} {target.bound:g}{unit}"
     verdict = {None: "", True: "met", False: "**missed**"}[target.met]
-    return f"| {title} | {target.says} | {value}{unit} | {bound} | {verdict} |"
+    return f"| {title} | {target.says} | {value} | {bound} | {verdict} |"
 
 
 def _measurement_row(title: str, measurement: Measurement, unit: str, factor: float) -> str:

@@ -14,6 +14,7 @@ from nvfp4_rl.cli.export import export
 from nvfp4_rl.cli.figures import figures
 from nvfp4_rl.cli.paper import paper
 from nvfp4_rl.cli.probe import probe
+from nvfp4_rl.cli.publish import publish
 from nvfp4_rl.cli.recipe import recipe
 from nvfp4_rl.cli.run import run, status, worker
 from nvfp4_rl.cli.simulate import simulate
@@ -24,6 +25,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "figures": figures,
     "paper": paper,
     "status": status,
+    "publish": publish,
     "init": init,
     "recipe": recipe,
     "probe": probe,

@@ -63,9 +63,9 @@ def simulate(
         )
 
     from nvfp4_rl.simulator.answer import answer, answer_json, answer_text
-    from nvfp4_rl.simulator.fitted import FIT_FILE, PUBLISHED_FIT, read_fit
+    from nvfp4_rl.simulator.fitted import FIT_FILE, published_fit, read_fit
 
-    fitted = read_fit(PUBLISHED_FIT if fit is None else fit / FIT_FILE if fit.is_dir() else fit)
+    fitted = read_fit(published_fit() if fit is None else fit / FIT_FILE if fit.is_dir() else fit)
     found = answer(fitted, gaps, importance_sampling, workload, quantization, asynchrony)
     print(answer_json(found) if json else answer_text(found))
     return 0

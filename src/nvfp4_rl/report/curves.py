@@ -60,19 +60,19 @@ class CurvePanel:
 
     def _draw_arm(self, axes: Axes, curve: Curve, look: Look) -> None:
         width = 0.4 * mpl.rcParams["lines.linewidth"]
-        seeds = {seed: values.dropna() for seed, values in curve.seeds.items()}
-        paths = [np.column_stack([values.index, values]) for values in seeds.values()]
+        steps = curve.seeds.index.to_numpy()
+        paths = [np.column_stack([steps, values])[~np.isnan(values)] for values in curve.seeds.to_numpy().T]
         # Once a seed has diverged there is no mean, and the seeds are all that shows the arm.
         strength = 0.5 if curve.ended else 0.3
         # Paled and not translucent: hundreds of translucent lines would add up, and hide the means.
         pale = np.average([to_rgb(look.colour), to_rgb(axes.get_facecolor())], 0, [strength, 1 - strength])
         axes.add_collection(LineCollection(paths, colors=[tuple(pale)], linewidths=width, zorder=0.8))
         if curve.error.notna().any():
-            low, high = curve.mean - curve.error, curve.mean + curve.error
-            axes.fill_between(curve.mean.index, low, high, color=look.colour, alpha=0.16, linewidth=0)
+            at, mean, error = curve.mean.index.to_numpy(), curve.mean.to_numpy(), curve.error.to_numpy()
+            axes.fill_between(at, mean - error, mean + error, color=look.colour, alpha=0.16, linewidth=0)
         _line(axes, curve.mean, zorder=3.5 if look.colour == NEUTRAL else 3, **look.line)
         for seed in curve.ended:
-            alive = seeds[seed]
+            alive = curve.seeds[seed].dropna()
             if self.metric in SCORES:
                 alive = alive[alive != 0] if alive.any() else alive.iloc[:1]
             axes.plot(alive.index[-1], alive.iloc[-1], marker="x", color=look.colour, mew=1.5, zorder=4)
@@ -98,4 +98,4 @@ class CurvePanel:
 
 def _line(axes: Axes, values: pd.Series, **line: Any) -> None:
     """A single step would be a line of no length, so it is a dot."""
-    axes.plot(values.index, values.to_numpy(), marker="o" if len(values) == 1 else "", **line)
+    axes.plot(values.index.to_numpy(), values.to_numpy(), marker="o" if len(values) == 1 else "", **line)

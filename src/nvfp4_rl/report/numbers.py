@@ -1,6 +1,7 @@
 """Numbers as a reader wants them: few digits, and an effect at the precision of its interval."""
 
 import math
+from collections.abc import Callable
 
 from nvfp4_rl.analysis.contrast import Effect
 
@@ -17,6 +18,11 @@ def number_text(value: float) -> str:
         return f"{value:.1e}"
     exponent = int(f"{value:.2e}".partition("e")[2])
     return f"{value:.{min(5, max(0, 2 - exponent))}f}"
+
+
+def percent_text(percent: float, usual: Callable[[float], str] = number_text) -> str:
+    """Just below 100%, the digits that say how far below; elsewhere, the `usual` ones."""
+    return f"{percent:.3f}%" if 99 < percent < 100 else f"{usual(percent)}%"
 
 
 def effect_text(effect: Effect) -> str:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
+from nvfp4_rl.report.fonts import embedding_only_glyphs, text_inches
 from nvfp4_rl.report.scene import LegendEntry
 from nvfp4_rl.report.text import LITERAL, one_line
 from nvfp4_rl.runs.files import replacing
@@ -96,7 +97,7 @@ def add_legend(owner: Figure | Axes, entries: Sequence[LegendEntry], room: float
         entries = [*entries[:_MOST_ENTRIES], rest]
     beside = (_HANDLE_EMS + _HANDLE_PAD_EMS) * em
     labels = [_wrap(entry.label, font, room - beside) for entry in entries]
-    widths = [beside + max(_inches(line, font) for line in label.split("\n")) for label in labels]
+    widths = [beside + max(text_inches(line, font) for line in label.split("\n")) for label in labels]
     columns = 1
     for rows in range(1, len(entries)):
         count = math.ceil(len(entries) / rows)
@@ -124,7 +125,7 @@ def add_legend(owner: Figure | Axes, entries: Sequence[LegendEntry], room: float
 def save(figure: Figure, path: Path) -> None:
     """Write the figure in the format of the path's suffix, with no date. The style must still be applied."""
     kind = path.suffix.removeprefix(".")
-    with replacing(path) as scratch:
+    with replacing(path) as scratch, embedding_only_glyphs():
         figure.savefig(scratch, format=kind, metadata=_METADATA[kind])
 
 
@@ -135,19 +136,13 @@ def _legend_width(widths: Sequence[float], columns: int) -> float:
     return sum(max(widths[start:end]) for start, end in pairwise(starts))
 
 
-def _inches(text: str, font: FontProperties) -> float:
-    """Glyphs are fitted to pixels, so a text is a little wider at some resolutions than at others."""
-    renderers = [RendererAgg(1, 1, dpi) for dpi in (100, 150, 600)]
-    return max(each.get_text_width_height_descent(text, font, False)[0] / each.dpi for each in renderers)
-
-
 def _wrap(text: str, font: FontProperties, room: float) -> str:
     """Break the text into lines of at most `room` inches, at spaces where it has any."""
     rest = one_line(text)
     lines: list[str] = []
-    while len(rest) > 1 and (width := _inches(rest[:400], font)) > room:
+    while len(rest) > 1 and (width := text_inches(rest[:400], font)) > room:
         end = max(1, int(len(rest[:400]) * room / width))
-        while end > 1 and _inches(rest[:end], font) > room:
+        while end > 1 and text_inches(rest[:end], font) > room:
             end -= 1
         end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
         if len(lines) == _MOST_LINES - 1:

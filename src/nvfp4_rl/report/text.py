@@ -1,5 +1,8 @@
 """Names and questions stay text: never mathematics in a figure, a formula in a CSV, or a terminal's codes."""
 
+import csv
+import io
+import math
 from typing import Any
 
 import pandas as pd
@@ -25,15 +28,17 @@ def counted(count: int, noun: str) -> str:
 
 def csv_text(frame: pd.DataFrame) -> str:
     """A text cell that a spreadsheet would run as a formula gets a leading apostrophe. Numbers never do."""
-    cells = frame.astype(object).map(_cell).rename(columns=_cell)
-    return str(cells.to_csv(index=False, lineterminator="\n"))
+    text = io.StringIO()
+    rows = [frame.columns, *frame.astype(object).to_numpy().tolist()]
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, float):
+        # Ten digits hide the last bits, in which two machines' logarithms may differ.
+        return "" if math.isnan(value) else f"{value:.10g}"
     if isinstance(value, str):
         formula = value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
         return f"'{value}" if formula else value
-    if pd.isna(value):
-        return ""
-    # Ten digits hide the last bits, in which two machines' logarithms may differ.
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    return "" if pd.isna(value) else str(value)

@@ -53,13 +53,19 @@ def write_stored(path: Path, value: Stored) -> None:
 
 def read_stored(path: Path, kind: type[Kind]) -> Kind:
     try:
-        data = json.loads(path.read_bytes())
+        return parse_stored(path.read_bytes(), kind, path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse_stored(text: bytes, kind: type[Kind], path: Path) -> Kind:
+    """`path` is where the text came from, for the errors."""
+    try:
+        data = json.loads(text)
         version = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}; upgrade nvfp4-rl to read it")
         return kind.model_validate(data)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise DamagedError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

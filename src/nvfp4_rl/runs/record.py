@@ -1,5 +1,6 @@
 """One run's folder, `runs/<digest>/`: its record, its metrics, its log, its lock and its checkpoint."""
 
+import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,16 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from nvfp4_rl.runs.files import FORMAT_VERSION, DamagedError, Stored, read_stored, write_stored, write_text
+from nvfp4_rl.runs.files import (
+    FORMAT_VERSION,
+    DamagedError,
+    Stored,
+    read_stored,
+    replacing,
+    write_stored,
+    write_text,
+)
+from nvfp4_rl.runs.packed import Packed, read_packed, write_packed
 from nvfp4_rl.spec.errors import InputError
 
 # Raised whenever a change alters what a run computes. Runs with a lower number are reported as stale.
@@ -60,6 +70,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def packed_file(self) -> Path:
+        return self.path / "metrics.xz"
+
+    @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
@@ -73,7 +87,7 @@ class RunFolder:
             return None
         try:
             record = read_stored(self.record_file, Record)
-            if record.status != "finished" or self.metrics_file.exists():
+            if record.status != "finished" or self.metrics_file.exists() or self.packed_file.exists():
                 return record
             error = f"{self.metrics_file} is missing"
         except DamagedError as damage:
@@ -98,8 +112,22 @@ class RunFolder:
         if self.state() == "failed":
             self.record_file.unlink()
 
+    def packed(self) -> Packed | None:
+        """The metrics, if they are stored packed."""
+        if not self.packed_file.exists():
+            return None
+        packed = read_packed(self.packed_file)
+        # Copying one results folder over another can leave both files. The record says which is its own.
+        return (
+            packed
+            if not self.metrics_file.exists() or packed.header.record == self._record_digest()
+            else None
+        )
+
     def metrics(self) -> list[dict[str, float]]:
         """One row per step. Step 0 holds only the evaluation before training."""
+        if packed := self.packed():
+            return packed.rows()
         if not self.metrics_file.exists():
             return []
         rows = []
@@ -116,6 +144,19 @@ class RunFolder:
         """JSON has no NaN or infinity, so these are stored as the strings that `float` reads."""
         lines = ({name: x if math.isfinite(x) else str(x) for name, x in row.items()} for row in rows)
         write_text(self.metrics_file, "".join(json.dumps(line) + "\n" for line in lines))
+        self.packed_file.unlink(missing_ok=True)
+
+    def pack_into(self, copy: "RunFolder", bits: int) -> None:
+        """Make `copy` this run, which has ended: its record, and its metrics with `bits` significant bits."""
+        rows, record = self.metrics(), self.record_file.read_bytes()
+        copy.record_file.unlink(missing_ok=True)  # so that no record ever stands beside another's metrics
+        write_packed(copy.packed_file, rows, bits, self._record_digest())
+        copy.metrics_file.unlink(missing_ok=True)
+        with replacing(copy.record_file) as scratch:
+            scratch.write_bytes(record)
+
+    def _record_digest(self) -> str:
+        return hashlib.sha256(self.record_file.read_bytes()).hexdigest() if self.record_file.exists() else ""
 
     @contextmanager
     def claim(self, wait: bool = False) -> Iterator[bool]:

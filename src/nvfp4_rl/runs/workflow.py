@@ -4,7 +4,8 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -17,6 +18,7 @@ from nvfp4_rl.spec.locations import SHIPPED
 
 # -P keeps a user's `random.py` in the current folder from standing in for the library's.
 RUN_MODULE = (sys.executable, "-P", "-m")
+OWN_SNAKEFILE = Path("Snakefile")
 _WORKFLOW = SHIPPED / "workflow"
 
 
@@ -31,35 +33,40 @@ def slurm_options() -> list[str]:
     return ["--profile", str(_WORKFLOW / "profiles" / "slurm")]
 
 
-def run_workflow(request: Request, extra: Sequence[str] = ()) -> bool:
-    """Run ./Snakefile, or ours if there is none. `extra` goes to Snakemake. True if every job succeeded."""
-    lock_file = request.scratch / "lock"
+@contextmanager
+def exclusive(request: Request) -> Iterator[None]:
+    """Keep other commands out of the request's reports. Snakemake's lock outlives a killed process; this does not."""
     request.scratch.mkdir(parents=True, exist_ok=True)
-    # Snakemake's own lock outlives a killed process; this one does not.
-    lock = FileLock(lock_file)
+    lock = FileLock(request.scratch / "lock")
     try:
         lock.acquire(blocking=False)
     except Timeout:
         print(f"Another command is working in {request.reports}; waiting for it.", flush=True)
         lock.acquire()
     try:
-        # SLURM's jobs read this file too, on other machines.
-        with tempfile.TemporaryDirectory(dir=request.scratch if request.slurm else None) as scratch:
-            config = Path(scratch) / "request.json"
-            silent = request.model_copy(update={"announce": False})
-            config.write_text(silent.model_dump_json(exclude_defaults=True), encoding="utf-8")
-            command = _command(request, config, extra)
-            return (
-                _run(command, None) if extra else _run_quietly(command, lock_file.with_name("snakemake.log"))
-            )
+        yield
     finally:
         lock.release()
+
+
+def run_workflow(request: Request, extra: Sequence[str] = ()) -> bool:
+    """Run ./Snakefile, or ours if there is none. `extra` goes to Snakemake. True if every job succeeded."""
+    # SLURM's jobs read the request's file too, on other machines.
+    with (
+        exclusive(request),
+        tempfile.TemporaryDirectory(dir=request.scratch if request.slurm else None) as scratch,
+    ):
+        config = Path(scratch) / "request.json"
+        silent = request.model_copy(update={"announce": False})
+        config.write_text(silent.model_dump_json(exclude_defaults=True), encoding="utf-8")
+        command = _command(request, config, extra)
+        return _run(command, None) if extra else _run_quietly(command, request.scratch / "snakemake.log")
 
 
 def _command(request: Request, config: Path, extra: Sequence[str]) -> list[str]:
     options = {
         "--configfile": config,
-        "--snakefile": "Snakefile" if Path("Snakefile").is_file() else snakefile(),
+        "--snakefile": OWN_SNAKEFILE if OWN_SNAKEFILE.is_file() else snakefile(),
         "--workflow-profile": _WORKFLOW / "profiles" / "default",
         "--cores": request.cores,
     }
@@ -70,17 +77,22 @@ def _command(request: Request, config: Path, extra: Sequence[str]) -> list[str]:
 
 
 def _run_quietly(command: list[str], log: Path) -> bool:
-    """The jobs speak for themselves. Snakemake's own account is kept, and shown from its first error on."""
+    """The jobs speak for themselves. Snakemake's own account is kept for when one fails."""
     with log.open("wb") as file:
         if _run(command, file):
             return True
+    report_failure(log)
+    return False
+
+
+def report_failure(log: Path) -> None:
+    """Raise the bad input that a job has logged, or else show the log from its first error on."""
     text = log.read_text(errors="replace")
     if ours := re.findall(r"^error: .*", text, re.MULTILINE):
         raise InputError(ours[0].removeprefix("error: "))
     start = re.search(r"^.*(Error|Exception|Traceback)", text, re.MULTILINE)
     lines = text[start.start() if start else 0 :].splitlines()
-    print(*lines[:60], f"The workflow failed. Snakemake's log: {log}", sep="\n", file=sys.stderr)
-    return False
+    print(*lines[:60], f"The workflow failed. Its log: {log}", sep="\n", file=sys.stderr)
 
 
 def _run(command: list[str], errors: IO[bytes] | None) -> bool:

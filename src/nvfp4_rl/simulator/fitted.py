@@ -19,11 +19,11 @@ from pydantic import Field
 
 from nvfp4_rl.runs.files import FORMAT_VERSION, Stored, read_stored
 from nvfp4_rl.runs.probe import Number, stored_probes
+from nvfp4_rl.runs.publish import STUDY_SCALES
 from nvfp4_rl.simulator.knobs import Correction
 from nvfp4_rl.spec.locations import PUBLISHED
 
 FIT_FILE = "simulator.json"
-PUBLISHED_FIT = PUBLISHED / "laptop" / FIT_FILE
 # A stable run loses at most this much held-out reward. The experiments' claims of equivalence use the same.
 TOLERANCE = 0.02
 
@@ -143,3 +143,11 @@ def probes_beside(results: Path) -> dict[str, Path]:
 
 def read_fit(path: Path) -> Fit:
     return read_stored(path, Fit)
+
+
+def published_fit(published: Path = PUBLISHED) -> Path:
+    """That of the largest published scale whose own runs determine one."""
+    smallest, *larger = (published / scale / FIT_FILE for scale in STUDY_SCALES)
+    return next(
+        (path for path in reversed(larger) if path.exists() and not read_fit(path).borrowed), smallest
+    )

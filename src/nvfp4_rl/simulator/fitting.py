@@ -9,7 +9,7 @@ import numpy as np
 
 from nvfp4_rl.runs.probe import read_probe
 from nvfp4_rl.simulator.evidence import Arm, comparable_arms, staleness_studies
-from nvfp4_rl.simulator.fitted import PUBLISHED_FIT, Check, Dynamics, Fit, Law, read_fit
+from nvfp4_rl.simulator.fitted import Check, Dynamics, Fit, Law, published_fit, read_fit
 from nvfp4_rl.simulator.gaps import gaps_of_probe, gaps_of_runs
 from nvfp4_rl.simulator.knobs import Correction
 
@@ -17,16 +17,16 @@ RUNS = "runs"  # the name of that source of gaps; a probe's is its file's
 _ONSETS = 400
 
 
-def fit_results(results: Path, probes: Mapping[str, Path], published: Path = PUBLISHED_FIT) -> Fit:
+def fit_results(results: Path, probes: Mapping[str, Path]) -> Fit:
     """Whatever these results cannot determine is taken from the published fit."""
     arms = comparable_arms(results)
     own = fit_dynamics(arms)
     run_gaps = gaps_of_runs(arms, own.setting) if own else None
-    gaps = {RUNS: run_gaps or read_fit(published).gaps[RUNS]}
+    gaps = {RUNS: run_gaps or read_fit(published_fit()).gaps[RUNS]}
     for name, path in probes.items():
         if probed := gaps_of_probe(read_probe(path)):
             gaps.setdefault(name, probed)
-    return Fit(borrowed=own is None, dynamics=own or read_fit(published).dynamics, gaps=gaps)
+    return Fit(borrowed=own is None, dynamics=own or read_fit(published_fit()).dynamics, gaps=gaps)
 
 
 def fit_dynamics(arms: Sequence[Arm]) -> Dynamics | None:

@@ -68,6 +68,8 @@ def _our_run(folder: RunFolder) -> Log:
 
 
 def _file(path: Path) -> list[Log]:
+    if path == RunFolder(path.parent).packed_file and path.exists():
+        return [_our_run(RunFolder(path.parent))]
     notes: list[str] = []
     with open_bytes(path) as file:
         head, chunks = _peek(chunks_of(file, notes))

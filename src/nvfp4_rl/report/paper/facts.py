@@ -10,7 +10,7 @@ from nvfp4_rl.analysis.inference import Estimate
 from nvfp4_rl.analysis.published import Published
 from nvfp4_rl.analysis.reduce import Measure, arm_values
 from nvfp4_rl.analysis.summary import BEFORE_TRAINING, standard_measure
-from nvfp4_rl.report.numbers import effect_text, number_text
+from nvfp4_rl.report.numbers import effect_text, number_text, percent_text
 
 
 def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def answer_text(answer: Answer) -> str:
     """The effect with its interval, or a benchmark's figure."""
     value = answer.effect.value
     if answer.value_unit == "%":
-        return f"{value:.3f}%" if 99 < value < 100 else f"{number_text(value)}%"
+        return percent_text(value)
     return f"x{number_text(value)}" if answer.value_unit else effect_text(answer.effect)
 
 
