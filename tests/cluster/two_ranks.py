@@ -50,7 +50,7 @@ def learn(job, samples, rows):
             found[f"gradient:{name}"] = parameter.grad.full_tensor().clone()
 
     job.engine.optimizer.register_step_pre_hook(keep_gradients)
-    found["norm"] = torch.tensor(job.update(batch, log_probs, rollout, samples["rewards"][rows]))
+    found["norm"] = torch.tensor(job.update(job.weigh(batch, log_probs, rollout, samples["rewards"][rows])))
     return found
 
 

@@ -29,7 +29,10 @@ def test_the_whole_response_is_needed():
 def test_a_wrong_step_or_header_costs_its_own_leg():
     reward = path_task(RELAY, 0, 64).reward
     prompt, response = shown(64)[0]
-    legs, second = round(1 / (1 - reward(prompt, [NEXT, *response[response.index(NEXT) + 1 :]]))), response.index(NEXT)
+    legs, second = (
+        round(1 / (1 - reward(prompt, [NEXT, *response[response.index(NEXT) + 1 :]]))),
+        response.index(NEXT),
+    )
     assert legs > 5
     for place in (second + 1, second + 2, second + 3):
         spoiled = [*response[:place], graph_of(RELAY).stop_token, *response[place + 1 :]]

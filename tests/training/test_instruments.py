@@ -1,6 +1,7 @@
 """Exact mode, the two dials and routing replay, in GRPO steps through verl."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from nvfp4_rl.tasks.paths import path_task
 from nvfp4_rl.training import plugin
+from nvfp4_rl.training.gradient_check import GradientCheck
 from nvfp4_rl.training.job import Job
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("verl")]
@@ -99,3 +101,30 @@ def test_a_fused_norm_is_drift_that_exact_mode_overrides(smoke_run, each_device)
         for changes in ({}, {"fused_norm": True}, {"fused_norm": True, "exact": True})
     )
     assert exact == 0 and 1.5 * stock < fused < 0.03
+
+
+@pytest.mark.parametrize("changes", [{}, {"micro_batch": 8, "routing_replay": True, "temperature": 0.8}])
+def test_the_checked_gradient_is_the_one_that_verl_takes(smoke_run, each_device, changes):
+    job = job_of(smoke_run("nvfp4-baseline", each_device, check_gradient_every=1, **changes))
+    norms, gradients = [], GradientCheck.gradients
+
+    def noted(check, batch):
+        found = gradients(check, batch)
+        norms.append(found[0].norm().item())
+        return found
+
+    with patch.object(GradientCheck, "gradients", noted):
+        rows = [job.step(step) for step in (1, 2)]
+    assert norms == pytest.approx([row["grad_norm"] for row in rows], rel=0.03)
+
+
+def test_checking_the_gradient_changes_no_run_and_ranks_the_formats(smoke_run):
+    def rows(recipe, every):
+        job = job_of(smoke_run(recipe, check_gradient_every=every))
+        return [job.step(step) for step in (1, 2, 3)]
+
+    plain, checked = rows("nvfp4-pretraining", 0), rows("nvfp4-pretraining", 2)
+    assert [row["grad_norm"] for row in plain] == [row["grad_norm"] for row in checked]
+    assert ["gradient_error" in row for row in checked] == [False, True, False]
+    finer = rows("mxfp8", 2)[1]
+    assert 0 < abs(finer["gradient_ratio"] - 1) <= finer["gradient_error"] < checked[1]["gradient_error"]

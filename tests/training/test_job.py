@@ -95,8 +95,10 @@ def test_the_padded_batch_gives_what_verls_own_layout_gives(smoke_run):
         log_probs, no_padding_2_padding(output["log_probs"], nested), atol=1e-4, rtol=0
     )
     torch.testing.assert_close(entropy, no_padding_2_padding(output["entropy"], nested), atol=1e-4, rtol=0)
-    norm = ours.update(batch, log_probs, rollout, rewards)
-    assert norm > 0 and norm == pytest.approx(theirs.update(nested, log_probs, rollout, rewards), rel=0.005)
+    norm = ours.update(ours.weigh(batch, log_probs, rollout, rewards))
+    assert norm > 0 and norm == pytest.approx(
+        theirs.update(theirs.weigh(nested, log_probs, rollout, rewards)), rel=0.005
+    )
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.6])
@@ -129,7 +131,7 @@ def test_truncation_is_counted_before_the_clamp_and_masking_every_token_gives_no
         log_probs, entropy = job.score(batch)
         far = replace(rollout, log_probs=log_probs - 1.0)  # every weight is e, above the threshold of 2
         assert mismatch(log_probs, far.log_probs, entropy, far.mask, job.settings)["truncated_share"] == 1
-        assert (job.update(batch, log_probs, far, rewards) > 0) == moves
+        assert (job.update(job.weigh(batch, log_probs, far, rewards)) > 0) == moves
 
 
 def test_arms_with_one_seed_get_the_same_prompts_and_each_pass_has_every_prompt(smoke_run):
@@ -153,7 +155,7 @@ def test_the_replayed_model_gives_what_fsdp_gives(smoke_run, each_device, recipe
         batch, rollout, rewards = sampled(sharded)
         ours, theirs = replayed.score(batch)[0], sharded.score(batch)[0]
         assert (ours - theirs)[rollout.mask].abs().median() < 0.003
-        norms = [job.update(batch, theirs, rollout, rewards) for job in (replayed, sharded)]
+        norms = [job.update(job.weigh(batch, theirs, rollout, rewards)) for job in (replayed, sharded)]
         assert norms[0] > 0 and norms[0] == pytest.approx(norms[1], rel=0.02)
         for mine, (_, other) in zip(
             replayed.engine.module.parameters(), sharded.engine.get_per_tensor_param()[0], strict=True

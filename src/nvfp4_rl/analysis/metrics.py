@@ -5,7 +5,16 @@ HELD_OUT = ("eval_bf16", "eval_rollout")
 SCORES = ("reward", *HELD_OUT)
 
 # These are positive and vary by factors, so they are compared, and often drawn, on a log scale.
-RATIOS = ("grad_norm", "logprob_gap", "logprob_gap_max", "kl_k3", "fresh_gap", "step_seconds")
+RATIOS = (
+    "grad_norm",
+    "gradient_error",
+    "gradient_ratio",
+    "logprob_gap",
+    "logprob_gap_max",
+    "kl_k3",
+    "fresh_gap",
+    "step_seconds",
+)
 
 # What every figure and the results page show of an experiment.
 PANELS = ("reward", "grad_norm", "logprob_gap")
@@ -13,6 +22,8 @@ PANELS = ("reward", "grad_norm", "logprob_gap")
 LABELS = {
     "reward": "reward",
     "grad_norm": "gradient norm",
+    "gradient_error": "gradient's distance from BF16's",
+    "gradient_ratio": "gradient norm over BF16's",
     "logprob_gap": "log-probability gap",
     "logprob_gap_max": "largest log-probability gap",
     "kl_k3": "KL (k3)",

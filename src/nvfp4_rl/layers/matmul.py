@@ -113,7 +113,9 @@ class ExpertMatmul:
         return out if bias is None else out + bias.to(out.dtype)
 
     def with_outliers(self, x: Tensor) -> Tensor:
-        return x if self.outliers == 1 else x * _channel_factors(self.outliers, x.shape[-1], x.dtype, x.device)
+        return (
+            x if self.outliers == 1 else x * _channel_factors(self.outliers, x.shape[-1], x.dtype, x.device)
+        )
 
     def _stack(self, parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         weight = self.weight.stack(parts, dtype)

@@ -9,7 +9,10 @@ from nvfp4_rl.spec.recipe_yaml import recipe_data
 
 PLUGIN = "nvfp4_rl.training.plugin"
 RECIPE_KEY = "nvfp4_rl_recipe"  # in the model's `override_config`: a built-in recipe's name, or JSON
-OUTLIERS_KEY, FUSED_NORM_KEY = "nvfp4_rl_outliers", "nvfp4_rl_fused_norm"  # there too: the settings of those names
+OUTLIERS_KEY, FUSED_NORM_KEY = (
+    "nvfp4_rl_outliers",
+    "nvfp4_rl_fused_norm",
+)  # there too: the settings of those names
 ROLLOUT_NAME = "nvfp4_rl"
 
 

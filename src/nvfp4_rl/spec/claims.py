@@ -9,6 +9,8 @@ from nvfp4_rl.spec.value import Value
 Metric = Literal[
     "reward",
     "grad_norm",
+    "gradient_error",
+    "gradient_ratio",
     "logprob_gap",
     "logprob_gap_max",
     "sequence_gap",

@@ -19,7 +19,18 @@ from nvfp4_rl.spec.sources import File, locate
 from nvfp4_rl.spec.sweep import MAX_ARMS, combinations, overlays
 from nvfp4_rl.spec.yaml_file import read_yaml
 
-_KEYS = ("question", "baseline", "default", "seeds", "first_seed", "recipes", "arms", "sweep", "claims", "figures")
+_KEYS = (
+    "question",
+    "baseline",
+    "default",
+    "seeds",
+    "first_seed",
+    "recipes",
+    "arms",
+    "sweep",
+    "claims",
+    "figures",
+)
 _LAST_SEED = 10**6
 _TRAINING_KEYS = ("recipe", *SETTING_NAMES)
 _TABLE_COLUMNS = ("experiment", "arm", "seed", "step", "status", *get_args(Metric))
@@ -114,7 +125,9 @@ def _seeds(section: Section, scale: Scale) -> int:
 def _first_seed(section: Section) -> int:
     first = section.get("first_seed", 0)
     if type(first) is not int or not 0 <= first <= _LAST_SEED:
-        raise section.at("first_seed").error(f"expected a number from 0 to {_LAST_SEED}, found {describe(first)}")
+        raise section.at("first_seed").error(
+            f"expected a number from 0 to {_LAST_SEED}, found {describe(first)}"
+        )
     return first
 
 

@@ -51,6 +51,7 @@ class Settings(Value):
     gradient_checkpointing: bool = False
     eval_prompts: Annotated[int, Field(ge=0, le=10**6)] = 256
     eval_every: Annotated[int, Field(ge=0)] = 0
+    check_gradient_every: Annotated[int, Field(ge=0)] = 0
     keep_weights: bool = False
     verl: dict[str, Any] = {}  # noqa: RUF012
 

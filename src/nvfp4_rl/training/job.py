@@ -27,6 +27,7 @@ from nvfp4_rl.tasks.task import Prompt, Task
 from nvfp4_rl.training import checkpoint, padded, platform
 from nvfp4_rl.training.config import verl_config
 from nvfp4_rl.training.draws import EVALUATION, GLOBAL, NOISE, PromptOrder, seed_of
+from nvfp4_rl.training.gradient_check import GradientCheck
 from nvfp4_rl.training.instruments import TrainerRoutes, prepare_sampler
 from nvfp4_rl.training.mismatch import gap, mismatch
 from nvfp4_rl.training.plugin import stop_tokens
@@ -45,6 +46,7 @@ class Job:
         self.sampler = prepare_sampler(self.worker.rollout.sampler, self.settings)
         self._routes = TrainerRoutes(self.engine, self.settings)
         self._fresh: Sampler | None = None
+        self._gradients: GradientCheck | None = None
         self._stop = stop_tokens(self.engine.model_config)
         self._order = PromptOrder(run.seed, len(task.train))
 
@@ -70,7 +72,9 @@ class Job:
         if self.settings.sync_every > 1:
             metrics |= self._staleness(step, prompts, rollout, log_probs)
         if math.isfinite(metrics["logprob_gap"]):
-            metrics["grad_norm"] = self.update(batch, log_probs, rollout, rewards)
+            batch = self.weigh(batch, log_probs, rollout, rewards)
+            metrics |= self._check_gradient(step, batch)
+            metrics["grad_norm"] = self.update(batch)
         return metrics | {"step_seconds": time.perf_counter() - started}
 
     def prompts(self, step: int) -> list[Prompt]:
@@ -96,9 +100,9 @@ class Job:
         )
         return padded.rectangle(output, "log_probs", batch), padded.rectangle(output, "entropy", batch)
 
-    def update(self, batch: Any, log_probs: Tensor, rollout: Rollout, rewards: Tensor) -> float:
-        """One optimizer step. Returns the gradient's norm before clipping."""
-        actor, algorithm = self.config.actor_rollout_ref.actor, self.config.algorithm
+    def weigh(self, batch: Any, log_probs: Tensor, rollout: Rollout, rewards: Tensor) -> Any:
+        """The batch with its importance weights and its advantages."""
+        algorithm = self.config.algorithm
         batch = batch.copy().update({"old_log_probs": log_probs, "rollout_log_probs": rollout.log_probs})
         try:
             correction = algorithm.rollout_correction
@@ -111,6 +115,11 @@ class Job:
             index=np.arange(len(rewards)) // self.settings.samples_per_prompt,
             norm_adv_by_std_in_grpo=algorithm.norm_adv_by_std_in_grpo,
         )
+        return batch
+
+    def update(self, batch: Any) -> float:
+        """One optimizer step. Returns the gradient's norm before clipping."""
+        actor = self.config.actor_rollout_ref.actor
         size = actor.ppo_mini_batch_size * self.settings.samples_per_prompt
         request = self._request(
             batch,
@@ -152,6 +161,13 @@ class Job:
             request, temperature=self.settings.temperature, exact=self.settings.exact, **settings
         )
         return request
+
+    def _check_gradient(self, step: int, batch: Any) -> dict[str, float]:
+        every = self.settings.check_gradient_every
+        if not every or step % every or not self.engine.applied.quantized:
+            return {}
+        self._gradients = self._gradients or GradientCheck(self.run, self.engine)
+        return self._gradients.compare(self._request(batch, calculate_entropy=False))
 
     def _staleness(
         self, step: int, prompts: Sequence[Prompt], rollout: Rollout, log_probs: Tensor
