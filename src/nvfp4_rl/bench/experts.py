@@ -67,6 +67,14 @@ class ExpertLayer:
         reference = partial(multiply, backend="reference")
         return self._candidate(f"W4A4, residual {share:g}", tokens, multiply, reference, self.packed)
 
+    def idle(self, tokens: int) -> Candidate:
+        """W4A4 with no row routed to any expert. Every kernel starts and no weight is read: the fixed cost."""
+        x = gaussian((tokens * self.shape.top, self.shape.hidden), self.device)
+        nowhere = torch.zeros(self.shape.experts, dtype=torch.int32, device=self.device)
+        return Candidate(
+            "W4A4, reading no weight", partial(_layer, _quantizing_multiply, x, self.packed, nowhere)
+        )
+
     def _candidate(
         self,
         name: str,
@@ -93,6 +101,7 @@ def decoding(
     layer = ExpertLayer(shape, device)
     for tokens in batches:
         candidates = [build() for build in layer.candidates(tokens).values()]
+        candidates.append(layer.idle(tokens))
         result = compare(shape.title(tokens), candidates, kernel_clock(device), calls=ROUTINGS)
         fastest = min((each.name for each in candidates if each.name.startswith("BF16")), key=result.median)
         for name in ("W4A16", "W4A4"):

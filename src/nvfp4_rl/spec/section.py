@@ -106,9 +106,10 @@ class Section(dict[str, Any]):
         section = self.fields(annotations)
         for key, value in section.items():
             if get_origin(annotations[key]) is Literal:
-                section[key] = written(value).lower()
-                if section[key] not in get_args(annotations[key]):
-                    raise section.at(key).error(unknown(key, value, get_args(annotations[key])))
+                choices = {str(choice): choice for choice in get_args(annotations[key])}
+                if written(value).lower() not in choices:
+                    raise section.at(key).error(unknown(key, value, choices))
+                section[key] = choices[written(value).lower()]
             elif isinstance(value, bool) and annotations[key] is not bool:
                 raise section.at(key).error(f"{written(value)} is not a valid {key}")
         try:
