@@ -14,7 +14,7 @@ from verl.workers.utils.padding import left_right_2_no_padding, no_padding_2_pad
 from nvfp4_rl.layers import matmul
 from nvfp4_rl.sampler import sampler
 from nvfp4_rl.tasks.paths import path_task
-from nvfp4_rl.training import padded, plugin
+from nvfp4_rl.training import padded, plugin, replayed
 from nvfp4_rl.training.job import Job
 from nvfp4_rl.training.mismatch import mismatch
 
@@ -148,17 +148,34 @@ def test_arms_with_one_seed_get_the_same_prompts_and_each_pass_has_every_prompt(
 def test_the_replayed_model_gives_what_fsdp_gives(smoke_run, each_device, recipe):
     key = f"actor_rollout_ref.model.override_config.{plugin.REPLAY_KEY}"
     runs = (smoke_run(recipe, each_device, micro_batch=16, verl={key: replay}) for replay in (True, False))
-    replayed, sharded = map(job_of, runs)
-    assert replayed.engine.replayed and not sharded.engine.replayed
+    graphed, sharded = map(job_of, runs)
+    assert graphed.engine.replayed and not sharded.engine.replayed
     for _ in range(2):  # the second time, from weights that an update has changed
         sharded.engine.weights_changed()
         batch, rollout, rewards = sampled(sharded)
-        ours, theirs = replayed.score(batch)[0], sharded.score(batch)[0]
+        ours, theirs = graphed.score(batch)[0], sharded.score(batch)[0]
         assert (ours - theirs)[rollout.mask].abs().median() < 0.003
-        norms = [job.update(job.weigh(batch, theirs, rollout, rewards)) for job in (replayed, sharded)]
+        norms = [job.update(job.weigh(batch, theirs, rollout, rewards)) for job in (graphed, sharded)]
         assert norms[0] > 0 and norms[0] == pytest.approx(norms[1], rel=0.02)
         for mine, (_, other) in zip(
-            replayed.engine.module.parameters(), sharded.engine.get_per_tensor_param()[0], strict=True
+            graphed.engine.module.parameters(), sharded.engine.get_per_tensor_param()[0], strict=True
         ):
-            assert (mine - other).abs().mean() < 0.2 * replayed.settings.rate
+            assert (mine - other).abs().mean() < 0.2 * graphed.settings.rate
             other.copy_(mine.detach())
+
+
+def test_a_scored_batch_is_trained_on_without_a_second_forward_pass(smoke_run, each_device, monkeypatch):
+    run = smoke_run(
+        device=each_device, verl={f"actor_rollout_ref.model.override_config.{plugin.REPLAY_KEY}": True}
+    )
+    passes, forward = [], replayed._Passes.forward
+    monkeypatch.setattr(replayed._Passes, "forward", lambda *arguments: passes.append(forward(*arguments)))
+
+    def norms():
+        job = job_of(run)
+        return [job.step(step)["grad_norm"] for step in (1, 2, 3)]
+
+    reused = norms()
+    assert len(passes) == 3
+    monkeypatch.setattr(replayed._Passes, "has_activations_of", lambda *_: False)
+    assert norms() == reused and len(passes) == 9

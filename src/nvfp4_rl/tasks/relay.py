@@ -5,6 +5,7 @@ each one higher, and a walk between them. It earns the share that it solves of t
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
@@ -22,12 +23,16 @@ class Relay:
     def __init__(self, graph: Graph, tokens: int) -> None:
         self._graph, self._tokens, self._nodes = graph, tokens, len(graph.successors)
         self.next_token = graph.stop_token + 2
+        self._legs = lru_cache(1)(self._find_legs)  # a prompt's samples are graded one after another
 
     def legs(self, prompt: Prompt) -> list[list[int]]:
         """The target and source of each leg that counts. The first always does."""
+        return self._legs(*prompt.tokens)
+
+    def _find_legs(self, *first: int) -> list[list[int]]:
         legs, needed = [], -_HEADER
         for number in count():
-            target, source = ((node + number) % self._nodes for node in prompt.tokens)
+            target, source = ((node + number) % self._nodes for node in first)
             needed += _HEADER + int(self._graph.distance[source, target])
             if legs and needed > self._tokens:
                 break

@@ -7,6 +7,7 @@ import atexit
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,16 +53,29 @@ class _Cpu(PlatformCUDA):
         return nullcontext()
 
 
-class _KeptCache:
-    """`torch.cuda`, but for `empty_cache`. verl empties it at each sync, to make room for another process's
-    sampler. Ours shares the allocator, and would only have to ask the driver for the same memory again."""
+def _memory(kind: str, when: str) -> int:
+    statistics = torch.cuda.memory_stats_as_nested_dict()
+    return int(statistics[kind]["all"][when]) if statistics else 0
+
+
+class _Cuda:
+    """`torch.cuda`, with cheaper answers to what verl asks at every step."""
 
     def __getattr__(self, name: str) -> Any:
-        return (lambda: None) if name == "empty_cache" else getattr(torch.cuda, name)
+        return getattr(torch.cuda, name)
+
+    def empty_cache(self) -> None:
+        """verl makes room for another process's sampler. Ours shares the allocator, and needs the same memory again."""
+
+    # PyTorch's own flatten all of the allocator's statistics to read one.
+    memory_allocated = staticmethod(partial(_memory, "allocated_bytes", "current"))
+    memory_reserved = staticmethod(partial(_memory, "reserved_bytes", "current"))
+    max_memory_allocated = staticmethod(partial(_memory, "allocated_bytes", "peak"))
+    max_memory_reserved = staticmethod(partial(_memory, "reserved_bytes", "peak"))
 
 
 class _Gpu(PlatformCUDA):
-    device_module = _KeptCache()
+    device_module = _Cuda()
 
     def set_allocator_settings(self, settings: str) -> None:
         pass

@@ -31,12 +31,14 @@ class ReplayedModel:
         self.applied.cache_weights()
         self.routing = Routing(self.model)
         self._passes: dict[tuple[int, ...], _Passes] = {}
+        self._latest: _Passes | None = None  # the last to run, if the weights are still the same
 
     @torch.no_grad()
     def weights_changed(self) -> None:
         torch._foreach_copy_(self.parameters, self.masters)  # type: ignore[arg-type]
         for matmul in self.matmuls:
             matmul.refresh()
+        self._latest = None
 
     def forward(self, input_ids: Tensor, logits_to_keep: int, use_cache: bool, **more: Tensor) -> Any:
         inputs = {"input_ids": input_ids} | more
@@ -46,8 +48,10 @@ class ReplayedModel:
             passes = _Passes(self, copies, logits_to_keep, record=len(self._passes) < _MOST_SHAPES)
             if len(self._passes) < _MOST_SHAPES:
                 self._passes[key] = passes
-        for name, x in inputs.items():
-            passes.inputs[name].copy_(x)
+        # A batch is scored and then trained on. The activations of the first pass serve for both.
+        if not (passes is self._latest and passes.has_activations_of(inputs)):
+            passes.forward(inputs)
+        self._latest = passes
         logits = _Replay.apply(self.masters[0], passes)
         self.routing.chosen.update(passes.chosen)  # no hook runs in a replay
         return SimpleNamespace(logits=logits)
@@ -66,7 +70,17 @@ class _Passes:
         vocabulary = owner.model.get_submodule("lm_head").out_features
         self.grad_logits = input_ids.new_zeros((len(input_ids), kept, vocabulary), dtype=torch.bfloat16)  # type: ignore[arg-type]
         stages = (self._forward, self._backward)
-        self.forward, self._run_backward = recorded(input_ids.device, *stages) if record else stages
+        self._run_forward, self._run_backward = recorded(input_ids.device, *stages) if record else stages
+        self._unspent = False
+
+    def forward(self, inputs: dict[str, Tensor]) -> None:
+        for name, x in inputs.items():
+            self.inputs[name].copy_(x)
+        self._run_forward()
+        self._unspent = True
+
+    def has_activations_of(self, inputs: dict[str, Tensor]) -> bool:
+        return self._unspent and all(torch.equal(self.inputs[name], x) for name, x in inputs.items())
 
     def _forward(self) -> None:
         with (
@@ -89,6 +103,7 @@ class _Passes:
 
     def backward(self) -> None:
         self._run_backward()
+        self._unspent = False
         parts = self._grads.clone().split([master.numel() for master in self._masters])
         for master, part in zip(self._masters, parts, strict=True):
             grad = part.view_as(master)
@@ -101,7 +116,6 @@ class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, passes: _Passes) -> Tensor:
         ctx.passes = passes
-        passes.forward()
         return passes.logits.detach()
 
     @staticmethod

@@ -52,7 +52,8 @@ def encode_residual(
             error = values - first.to(tl.float32)
             size = magnitude_bits(add_in_order(tl.zeros_like(s), error * error)).reshape(ROWS, BLOCKS)
             place = tl.arange(0, BLOCKS)
-            earlier = (place[None, None, :] < place[None, :, None]).to(tl.int32)
-            worse = size[:, None, :] > size[:, :, None] - earlier
-            rank = tl.sum(worse.to(tl.int32), axis=2).reshape(ROWS * BLOCKS)
+            # Threads lie along the last axes, so each counts the blocks that are worse than its own in registers.
+            earlier = (place[:, None, None] < place[None, None, :]).to(tl.int32)
+            worse = size.T[:, :, None] > size[None, :, :] - earlier
+            rank = tl.sum(worse.to(tl.int32), axis=0).reshape(ROWS * BLOCKS)
             values = tl.where((rank < KEPT)[:, None], error, 0.0).to(x.dtype.element_ty).to(tl.float32)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from nvfp4_rl.kernels.sorting import sort_by_expert
 from nvfp4_rl.layers.architectures.block import RoutedBlock
 from nvfp4_rl.layers.matmul import ExpertWeight
 
@@ -54,13 +55,10 @@ class FusedExperts(RoutedBlock):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """(tokens, hidden) to the same. All experts run in two grouped matmuls, and nothing waits for the device."""
         module, (tokens, top_k) = self.module, top_k_index.shape
-        experts, order = top_k_index.flatten().sort(stable=True)
-        every_expert = torch.arange(module.num_experts, device=experts.device)
-        ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)
-        back = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
-
-        rows = self.gate_up(_Gather.apply(hidden_states, order // top_k, back), ends)
+        order, source, back, ends = sort_by_expert(top_k_index, module.num_experts)
+        rows = self.gate_up(_Gather.apply(hidden_states, source, back), ends)
         if module.has_bias:
+            experts = top_k_index.flatten()[order]
             rows = rows + getattr(module, f"{self._first}_bias")[experts]
         rows = self.down(module._apply_gate(rows) if module.has_gate else module.act_fn(rows), ends)
         if module.has_bias:
