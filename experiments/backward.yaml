@@ -1,5 +1,6 @@
 question: Does the dequantized backward pass calm the gradient of NVFP4 training?
 baseline: naive
+seeds: {gpu: 20}  # spikes are rare
 arms:
   bf16: {recipe: bf16}
   naive: {recipe: nvfp4-baseline}

@@ -9,7 +9,7 @@ from nvfp4_rl.spec.verl_keys import ENGINE_KEYS, GPUS_KEY, NODES_KEY, RAY_KEYS
 if TYPE_CHECKING:
     from nvfp4_rl.spec.settings import Settings
 
-_PROCESS_ONLY = ("exact", "drift", "sync_every", "check_gradient_every")
+_PROCESS_ONLY = ("exact", "drift", "sync_every")
 _OUR_SAMPLER_ONLY = ("outliers", "fused_norm")
 _RAY_ONLY = ("max_staleness", "rollout_engine")
 _MAX_RANKS = 4096
