@@ -14,11 +14,15 @@ claims:
     says: The dequantized backward pass removes them
     <<: *4bl
     evidence: {experiment: backward, claim: 2}
+  1c:
+    says: On the same batch, it lowers the gradient norm's largest excess over BF16's
+    <<: &ours {source: ours, basis: ""}
+    evidence: {experiment: same-batch, claim: 1}
   2a:
     says: The dequantized backward pass has less bias, taken against BF16's gradient
     <<: *4bl
     evidence:
-      <<: &gradients {file: probes/granite.json, unit: batches, by: difference}
+      <<: &gradients {file: probes/granite-gradients.json, unit: batches, by: difference}
       metric: squared bias
       arm: gradients/recipes/nvfp4-dequantized/against_bf16/squared_bias
       is: lower
@@ -40,6 +44,10 @@ claims:
     says: "Adam absorbs it: the two backward passes earn the same reward"
     <<: *4bl
     evidence: {experiment: optimizer, claim: 2}
+  2e:
+    says: Along a run, its gradient is nearer to BF16's on the same batch
+    <<: *ours
+    evidence: {experiment: same-batch, claim: 2}
   3a:
     says: Four-over-six lowers the sampler's error
     <<: *4bl
@@ -51,7 +59,7 @@ claims:
       than: recipes/nvfp4-rollout-only/error
   3b:
     says: On both sides at once, it narrows the gap
-    <<: &ours {source: ours, basis: ""}
+    <<: *ours
     evidence: {experiment: four-over-six, claim: 1}
   3c:
     says: RL needs it on the weights as well as on the activations
@@ -86,6 +94,19 @@ claims:
     says: Its norm grows less than that of the high-precision one
     <<: *4bl
     evidence: {experiment: mxfp8, claim: 2}
+  5c:
+    says: On the same batch, its gradient has less variance than the quantized one's
+    <<: *4bl
+    evidence:
+      <<: *gradients
+      metric: variance
+      arm: gradients/recipes/mxfp8-dequantized/against_bf16/variance
+      is: lower
+      than: gradients/recipes/mxfp8/against_bf16/variance
+  5d:
+    says: Along a run, its gradient is nearer to BF16's than the quantized one's
+    <<: *ours
+    evidence: {experiment: same-batch-mxfp8, claim: 1}
   6a:
     says: The three fixes together remove the spikes
     <<: *4bl
@@ -103,7 +124,6 @@ claims:
     <<: &argued {source: 4BL, basis: argued}
     evidence:
       <<: *gradients
-      file: probes/laptop.json
       metric: variance
       arm: gradients/recipes/nvfp4-pretraining/against_bf16/variance
       is: higher
