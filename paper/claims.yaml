@@ -15,9 +15,13 @@ claims:
     <<: *4bl
     evidence: {experiment: backward, claim: 2}
   1c:
-    says: On the same batch, it lowers the gradient norm's largest excess over BF16's
+    says: On the same batch, it lowers the peak of the gradient norm over BF16's
     <<: &ours {source: ours, basis: ""}
     evidence: {experiment: same-batch, claim: 1}
+  1d:
+    says: With outliers of x16, the naive backward pass causes spikes
+    <<: *ours
+    evidence: {experiment: margin-outliers, claim: 3}
   2a:
     says: The dequantized backward pass has less bias, taken against BF16's gradient
     <<: *4bl
@@ -119,6 +123,10 @@ claims:
     says: They narrow the gap
     <<: *ours
     evidence: {experiment: full-recipe, claim: 3}
+  6d:
+    says: With 256 tokens, they keep the pass@1 of BF16
+    <<: *ours
+    evidence: {experiment: margin-length, claim: 2}
   7a:
     says: The pretraining recipe's gradient has more variance than the dequantized one
     <<: &argued {source: 4BL, basis: argued}
@@ -202,6 +210,14 @@ claims:
     <<: &quads {source: QUADS, basis: measured}
     quoted: collapse after about 150 steps; pass@1 51.37 against 73.15
     evidence: {experiment: quads, claim: 1}
+  15b:
+    says: With 256 tokens, it loses pass@1
+    <<: *quads
+    evidence: {experiment: margin-length, claim: 1}
+  15c:
+    says: With outliers of x16, it loses pass@1
+    <<: *ours
+    evidence: {experiment: margin-outliers, claim: 1}
   16a:
     says: A trainer with quantized weights cancels part of the gap
     <<: *quads
@@ -231,6 +247,10 @@ claims:
     says: The same, in training, with our two engines' own drift
     <<: *quads
     evidence: {experiment: quads, claim: 2}
+  17e:
+    says: With outliers of x16, QUADS reaches a higher pass@1 than the full symmetric recipe
+    <<: *ours
+    evidence: {experiment: margin-outliers, claim: 2}
   18a:
     says: A W4A16 trainer alone is less accurate than BF16
     <<: *quads
@@ -244,7 +264,7 @@ claims:
     <<: *quads
     evidence: {<<: *gap, arm: recipes/quads/drifted/gap, is: lower, than: recipes/asymmetric/drifted/gap}
   18d:
-    says: It adds at most 9% to the time
+    says: It adds at most 9% to the time of an expert layer, at a batch of 64
     <<: *quads
     quoted: 5 to 9%
     evidence: {file: bench/residual-gpu.json, case: batch of 64, figure: time added, is: lower, than: 9}
@@ -253,6 +273,10 @@ claims:
     <<: *quads
     quoted: 72.86 against 73.15
     evidence: {experiment: quads, claim: 5}
+  19b:
+    says: With 256 tokens, it still does
+    <<: *ours
+    evidence: {experiment: margin-length, claim: 3}
   20a:
     says: Batch-invariant engines remove the gap of symmetric W4A4
     <<: *ours

@@ -19,6 +19,12 @@
   assert(answer.verdict == verdict, message: "claim " + key + " is now " + answer.verdict + "; rewrite this sentence")
   box(answer.effect.replace("-", "−").replace("×", ""))
 }
+// A comparison that no claim declared. `reading` is "lower", "higher" or "unclear": where its interval lies.
+#let contrast(experiment, arm, than, metric, reading) = {
+  let found = facts.contrasts.at((experiment, arm, than, metric).join(" "))
+  assert(found.reading == reading, message: "this contrast is now " + found.reading + "; rewrite this sentence")
+  box(found.effect.replace("-", "−"))
+}
 #let given(condition) = assert(condition, message: "the results no longer bear this sentence out; rewrite it")
 
 #let arm(experiment, name) = facts.experiments.at(experiment).arms.at(name)

@@ -42,7 +42,8 @@
     [#it.says \ #aside(it.source + if it.quoted != "" { "; quoted: " + it.quoted })],
     [#it.scale \ #aside(if it.count > 0 [#it.count #it.unit] + if it.diverged > 0 [, #it.diverged diverged])],
     if it.metric == "" { aside(it.notes.join("; ")) } else [#it.effect.replace("-", "−") \ #aside(it.metric)],
-    if it.verdict in colours { text(fill: colours.at(it.verdict), weight: "bold", it.verdict) } else { it.verdict },
+    if it.verdict in colours { text(fill: colours.at(it.verdict), weight: "bold", it.verdict) } else { it.verdict }
+      + if "exploratory" in it.notes [\ #aside[exploratory]],
   )
   show table: set text(size: 8.5pt)
   set par(leading: 0.45em)

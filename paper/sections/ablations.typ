@@ -3,46 +3,71 @@
 
 = The ablations
 
-#let gradient(model, recipe) = named(probe(model).gradients.recipes, recipe, key: "recipe").against_bf16
-#let arms = facts.experiments.values().map(each => each.arms.values()).flatten()
-#given(facts.diverged == 0 and arms.all(each => each.at("spikes", default: none) in (0, none)))
+#given(facts.diverged == 0)
+#let rows = (
+  ([BF16], "quads", "bf16"),
+  ([block-FP8 sampler], "quads", "fp8"),
+  ([rollout-only], "quads", "rollout-only"),
+  ([symmetric W4A4], "quads", "symmetric"),
+  ([the same, with the three fixes], "exact", "ordinary"),
+  ([the same, with exact engines], "exact", "exact"),
+  ([asymmetric], "quads", "asymmetric-residual=0"),
+  ([QUADS], "quads", "asymmetric-residual=0.5"),
+)
 
-*Nothing collapsed.* None of the #facts.runs runs diverged, and none that is long enough to tell has a gradient spike. Even the rollout-only arm, whose gap is
-#num(arm("quads", "rollout-only").logprob_gap / arm("quads", "bf16").logprob_gap) times that of BF16, differs from BF16 in mean
-reward by only #effect("15", "inconclusive") (@quads-curves). So the claims that a fix removes spikes are not testable here, and it
-counts for little that the full recipe keeps the reward of BF16, at #effect("6b", "supported").
+*Four bits cost reward, and nothing collapses.* No run diverged. The rollout-only arm earns less than BF16, by
+#effect("15", "supported") (@quads-curves). But that is the price of sampling in four bits, and it is there before training begins
+(@trained). Evaluated in BF16, the weights that it trains differ from the BF16 arm's by
+#contrast("quads", "rollout-only", "bf16", "eval_bf16", "unclear") in pass\@1. Both recipes win most of that price back. The full symmetric recipe's mean reward
+differs from BF16's by #effect("6b", "supported"), and QUADS's final pass\@1 by #effect("19", "supported"). Without its residual, the
+second figure is #effect("18a", "supported").
+
+#figure(
+  ruled(
+    ([Recipe], [Bits a weight], [Gap], [Served, before], [Served, after], [In BF16, after]),
+    ..rows.map(((label, ..where)) => {
+      let it = arm(..where)
+      let figures = (it.logprob_gap, it.served_before, it.eval_rollout, it.eval_bf16)
+      (label, fixed(it.bits_per_weight, 1), ..figures.map(each => fixed(each, 3)))
+    }),
+  ),
+  placement: auto,
+  caption: [The testbed, as means over #facts.experiments.quads.planned_seeds seeds. The last three columns are held-out pass\@1 before and
+    after training, in the sampler's precision or in BF16. Bits are averaged over all of the model's weights.],
+) <trained>
 
 #figure(
   image("/figures/quads.svg"),
   placement: auto,
-  caption: [The gap separates the recipes, and the reward does not. Thin lines are seeds, and bands are one standard error.
+  caption: [Every arm learns, and no gap runs away. Thin lines are seeds, and bands are one standard error.
     `asymmetric, residual=0.5` is QUADS. `fp8` is a block-FP8 sampler with a BF16 trainer.],
 ) <quads-curves>
 
-*The backward pass.* On Granite, and on the same batches, the cosine with BF16's gradient is
-#num(mean(gradient("granite", "nvfp4-baseline").cosine)) under the naive backward pass and
-#num(mean(gradient("granite", "nvfp4-dequantized").cosine)) under the dequantized one. In units of the squared norm of BF16's
-gradient, dequantizing changes the variance by #effect("2b", "inconclusive") and the squared bias by #effect("2a", "inconclusive"), so
-#facts.answers.at("2a").count batches settle neither.
-BF16's gradient is the reference here because a quantized network has no true one. In training under SGD we see no difference:
-the ratio of the gradient norms is #effect("2c", "inconclusive"). The pretraining recipe, with its 4-bit backward pass, adds
-#effect("7a", "supported") to the dequantized pass's variance on the testbed, and changes the reward by #effect("7b", "inconclusive").
+*Of the three fixes, one shows.* Taking the dequantized backward pass out of the full recipe changes the mean reward by
+#contrast("full-recipe", "nvfp4-naive-4over6-selective", "nvfp4-dequantized-4over6-selective", "reward", "unclear"), and taking four-over-six out by
+#contrast("full-recipe", "nvfp4-dequantized-plain-selective", "nvfp4-dequantized-4over6-selective", "reward", "unclear"). Quantizing every expert changes it by
+#contrast("full-recipe", "nvfp4-dequantized-4over6-all", "nvfp4-dequantized-4over6-selective", "reward", "lower").
 
-*Four-over-six* multiplies the error of the testbed's sampler by #effect("3a", "inconclusive"), and the gap of the symmetric recipe,
-which is drift and not error, by #effect("3b", "inconclusive"). Neither is significant after correction. What is clear is that the two sides must choose alike. With exact engines, a sampler that
-compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
+*What to keep in BF16.* Sparing the shared experts multiplies the gap by #effect("4a", "supported"), and sparing the last 15% of the layers by
+#effect("4b", "supported"). The testbed flatters both, since that is one expert in three of those that a token uses, and one layer of #probe("gpu").layers. On
+Granite it is #probe("granite").sensitivity.last.layers.len() layers of #probe("granite").layers, and multiplies the error by #effect("4c", "supported").
+
+*The backward pass.* Over #facts.experiments.backward.planned_seeds seeds, BF16 has #num(arm("backward", "bf16").spikes) gradient spikes a run, and
+the naive backward pass has _fewer_: the difference is #effect("1a", "contradicted"). So there is nothing here for the dequantized pass
+to cure. Spikes are rare, so at every tenth step we also took BF16's gradient, at the same weights and on the same batch. It is the
+reference because a quantized network has no true gradient. The naive gradient's distance from it is
+#num(arm("same-batch", "naive").gradient_error) of its norm, and dequantizing multiplies that by #effect("2e", "inconclusive"). The peak of the ratio
+of the norms changes by a factor of #effect("1c", "inconclusive"). SGD exposes no difference either: the ratio of the two passes'
+gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass's distance is #effect("5d", "inconclusive") times the quantized one's.
+
+#let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
+GRANITE
+
+*Four-over-six* multiplies the error of the laptop model's sampler by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
+which is drift and not error, by #effect("3b", "inconclusive"). Neither is significant after correction. But the two sides must choose alike.
+With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.
 
-*What to keep in BF16.* Sparing the last 15% of the layers multiplies the testbed's gap by #effect("4b", "supported"). There that is
-one layer of #probe("laptop").layers. On Granite it is #probe("granite").sensitivity.last.layers.len() of #probe("granite").layers, and
-multiplies the error by #effect("4c", "supported"). Sparing the shared experts _widens_ the testbed's gap, by a factor of
-#effect("4a", "contradicted"). We have not found why, and Granite has no shared expert on which to check it.
-
-*Activation scales and formats.* Under exact engines, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
+*Activation scales and formats,* at the laptop scale. Under exact engines, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
 per-token scale leaves none, because the two sides batch different tokens. Their errors are not told apart: the ratio is #effect("8b", "inconclusive").
 MXFP8 activations with NVFP4 weights multiply the rollout-only gap by #effect("13", "supported").
-
-*Staleness.* With a sampler that is synced every eighth step, quantizing it multiplies the gap by #effect("11a", "supported").
-Syncing every 32nd step without importance sampling raises BF16's gap to
-#num(arm("staleness", "bf16-uncorrected-sync_every=32").logprob_gap), and quantization on top of that changes the held-out pass\@1 by
-#effect("11b", "inconclusive").

@@ -1,27 +1,27 @@
 #import "../facts.typ": *
 
+#let rollout-only(model) = mean(named(probe(model).recipes, "nvfp4-rollout-only").aligned.gap)
+
 = Limits
 
-- *Scale.* We train a model of #num(probe("laptop").parameters / 1e6) million parameters for #facts.experiments.backward.steps steps, on
-  responses of a few tokens. The sources train on thousands of tokens, and a sequence's mismatch grows with its length. Our testbed's
-  rollout-only gap is #percent(
-    mean(named(probe("laptop").recipes, "nvfp4-rollout-only").aligned.gap)
-      / mean(named(probe("granite").recipes, "nvfp4-rollout-only").aligned.gap),
-  ) of Granite's. Granite is only probed.
+- *Scale.* We train a model of #num(probe("gpu").parameters / 1e6) million parameters for #facts.experiments.backward.steps steps, on one task,
+  mostly with responses of 16 tokens. The sources train on thousands, and our own runs suggest that length matters. Even with injected
+  outliers, the testbed's rollout-only gap is #percent(rollout-only("gpu") / rollout-only("granite")) of Granite's. Granite is only probed.
 - *The gap is a proxy.* Nothing collapsed, so we have not shown that a narrower gap prevents a collapse.
-- *Few seeds.* With #facts.experiments.backward.planned_seeds seeds, an inconclusive verdict is no evidence of absence, and rare spikes
-  would be missed. Verdicts are corrected within an experiment or a probe, and not across the paper.
-- *Emulation.* Nothing ran on Blackwell. Injected drift stands in for a real pair of engines, and our CPU sampler's own drift comes from
-  an attention kernel that we chose to differ from the trainer's.
+- *Seeds.* They vary the prompts and the sampling, and share one starting model and one set of held-out prompts, so the intervals say nothing
+  about another model. An inconclusive verdict is no evidence of absence. Verdicts are corrected within an experiment or a probe, and not across the paper.
+- *Emulation.* Nothing ran on Blackwell. Injected drift stands in for a real pair of engines, and our engines' own drift comes from
+  kernels that we chose to differ.
 - *Our reading.* We had only a summary of QUADS, so our residual may not be theirs.
 
 = The recipe that this supports
 
 Measure before choosing. `nvfp4-rl probe` takes a model and the log-probabilities of the engine that will serve it.
 
-+ If the two engines can be made bit-exact, quantize both alike, with per-token scales and the same four-over-six choices. The gap is
-  then zero.
++ Do not quantize the sampler alone if responses are long.
++ If the two engines can be made bit-exact, quantizing both alike makes the gap zero. Use per-token scales, and the same four-over-six choices.
 + If they cannot, do not count on symmetry. On Granite, under a drift as large as our engines' own, QUADS had a narrower gap than either symmetric
-  NVFP4 recipe (@granite).
-+ Keeping the last layers in BF16 narrowed the testbed's gap, and lowered Granite's error. We could not show that four-over-six helps.
+  NVFP4 recipe (@granite). On the testbed it matched the full recipe's pass\@1, at
+  #contrast("margin-outliers", "quads-outliers=8", "full-outliers=8", "eval_rollout", "unclear"), with no expert in BF16.
++ Keeping the shared experts and the last layers in BF16 narrowed the gap and raised the reward. We could not show that four-over-six helps.
 + The dequantized backward pass saves memory. We saw neither a benefit nor a harm to training.

@@ -24,16 +24,18 @@
 *With no drift, the symmetric recipe has no gap.* In exact mode, under the full recipe, the sampler and the trainer give every token
 the same log-probability, at each of #facts.experiments.exact.steps steps of #facts.experiments.exact.planned_seeds
 seeds.#given(arm("exact", "exact").largest_gap == 0) Each side computes its own. QUADS cannot reach that, since its two sides differ by
-design: in exact mode its gap is #num(arm("drift", "quads-drift=0").logprob_gap).
+design: in exact mode its gap is #num(arm("drift", "quads-drift=0").logprob_gap). On these short responses a gap of zero buys no reward that we can
+measure: exact engines change the full recipe's by #contrast("exact", "exact", "ordinary", "reward", "unclear").
 
 *Four bits amplify drift.* A last-bit change can move an activation across a rounding boundary, and then it changes by a whole step of
 the grid. On Granite, flipping #percent(granite.drift, digits: 1) of the attention outputs gives BF16 a gap of #num(drifted("bf16")). That
-is about what our own engines do: decoding token by token differs from one pass by #num(mean(granite.terms.decoding)). The same drift gives
+is about what our CPU engines do: decoding token by token differs from one pass by #num(mean(granite.terms.decoding)). The same drift gives
 symmetric W4A4 a gap #effect("17a", "supported") times that of BF16. The asymmetric recipes barely feel it (@drift, @granite).
 
 *So the lines cross,* and where they do depends on the model. The symmetric recipe's mean gap passes QUADS's at a drift
-#crossing("granite") on Granite, but only #crossing("laptop") in the probe of the testbed. In training, the testbed's ratio of the two is
-#effect("20b", "supported") with the least drift that we inject, and #effect("20c", "supported") with the most.
+#crossing("granite") on Granite, but only #crossing("gpu") in the probe of the testbed. In training, the testbed's ratio of the two is
+#effect("20b", "supported") with the least drift that we inject, and #effect("20c", "supported") with the most. Our engines' own drift is past the crossing: there the ratio is
+#contrast("quads", "symmetric", "asymmetric-residual=0.5", "logprob_gap", "higher").
 
 QUADS's own claim is that symmetric W4A4 is worse than a W4A16 trainer even without the residual. On Granite that holds narrowly, with a ratio of
 #effect("17b", "supported"). On the testbed it is false: the ratio is #effect("17d", "contradicted") with our engines' own drift, and

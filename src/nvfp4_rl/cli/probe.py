@@ -42,7 +42,7 @@ def probe(
     `nvfp4-rl probe laptop` takes the shipped model, and needs no network.
 
     Args:
-        model: A model's folder or hub name; a probe file (laptop, granite, or a YAML path); or a stored
+        model: A model's folder or hub name; a probe file (such as laptop, or a YAML path); or a stored
             probe's .json file, to print and draw it again.
         recipe: Built-in recipes, or recipe YAML files. The first that quantizes is also split into terms and
             over layers.
@@ -60,7 +60,7 @@ def probe(
         curve_prompts: How many prompts follow the gap over smaller drifts (8); 0 for none.
         layer_prompts: How many rank the layers (8); 0 for none.
         gradient_batches: How many batches compare gradients (4); 0 for none.
-        device: The default is cuda if there is one. That path is untested.
+        device: The default is cuda if there is one.
         trust_remote_code: Let a model that transformers does not know run the Python code that comes with it.
         style: wide, column, or a matplotlib style's name or file.
     """

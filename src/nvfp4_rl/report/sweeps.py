@@ -29,8 +29,12 @@ from nvfp4_rl.spec.claims import SweepFigure
 _MOST_TICKS = 8
 # Labelled levels are tilted once they have more characters than fit side by side.
 _MOST_CHARACTERS = 36
-# These settings add something that the model does not have, and a figure says so.
-_AXIS_LABELS = {"drift": "Injected drift", "outliers": "Injected outliers"}
+# Drift and outliers add something that the model does not have, and a figure says so.
+_AXIS_LABELS = {
+    "drift": "Injected drift",
+    "outliers": "Injected outliers",
+    "max_response_tokens": "Longest response, in tokens",
+}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import typst
 from nvfp4_rl.analysis.answers import Answer, answer_claims, answers_table
 from nvfp4_rl.analysis.published import Published
 from nvfp4_rl.report.page import save
+from nvfp4_rl.report.paper.contrasts import contrasts_in
 from nvfp4_rl.report.paper.facts import facts
 from nvfp4_rl.report.paper.figures import draw, figures_in
 from nvfp4_rl.report.style import load_style
@@ -35,8 +36,9 @@ def write_paper(source: Path, results: Path, out: Path) -> list[Answer]:
 
 def _typeset(source: Path, root: Path, published: Published, answers: Sequence[Answer]) -> bytes:
     shutil.copytree(source, root)
-    write_text(root / "facts.json", json.dumps(facts(published, answers)))
     text = "".join(path.read_text(encoding="utf-8") for path in sorted(root.rglob("*.typ")))
+    known = facts(published, answers) | {"contrasts": contrasts_in(text, published)}
+    write_text(root / "facts.json", json.dumps(known))
     with load_style(str(source / "figures.mplstyle")).applied():
         for name in figures_in(text):
             save(draw(name, published), root / "figures" / f"{name}.svg")

@@ -1,12 +1,15 @@
 """Every number that the paper may state, as data. Typst reads it as JSON, so no text in it becomes markup."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from nvfp4_rl.analysis.answers import Answer
 from nvfp4_rl.analysis.experiment import ExperimentResults
 from nvfp4_rl.analysis.inference import Estimate
+from nvfp4_rl.analysis.margins import UNTRAINED, margins
 from nvfp4_rl.analysis.published import Published
 from nvfp4_rl.analysis.reduce import Measure, arm_values
 from nvfp4_rl.analysis.summary import BEFORE_TRAINING, standard_measure
@@ -23,6 +26,7 @@ def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
     }
     return {
         "runs": len(runs),
+        "runs_at": Counter(scale for scale, _ in runs),
         "diverged": sum(run.status == "diverged" for run in runs.values()),
         "answers": {answer.claim.key: _answer(answer) for answer in answers},
         "experiments": {name: _experiment(results) for name, results in experiments.items()},
@@ -57,13 +61,15 @@ def _answer(answer: Answer) -> dict[str, Any]:
 
 def _experiment(results: ExperimentResults) -> dict[str, Any]:
     measures = {metric: standard_measure(metric) for metric in results.metrics} | {
-        "eval_before": Measure("eval_bf16", "last", BEFORE_TRAINING),
+        "eval_before": UNTRAINED,
+        "served_before": Measure("eval_rollout", "last", BEFORE_TRAINING),
         "largest_gap": Measure("logprob_gap_max", "max"),
         "spikes": Measure("grad_norm", "spikes"),
     }
     return {
         **results.index.model_dump(include={"scale", "model", "planned_seeds"}),
         "steps": max((run.steps or 0 for run in results.runs), default=0),
+        "margins": {series: asdict(margin) for series, margin in margins(results).items()},
         "arms": {
             arm.name: {name: _mean(results, arm.name, measure) for name, measure in measures.items()}
             for arm in results.arms
