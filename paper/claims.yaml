@@ -69,6 +69,17 @@ claims:
     says: RL needs it on the weights as well as on the activations
     <<: *4bl
     evidence: {experiment: four-over-six, claim: 3}
+  3d:
+    says: It lowers the error of a pretrained model
+    <<: *4bl
+    evidence:
+      <<: &four-over-six {file: probes/granite-four-over-six.json, metric: error against BF16, is: lower}
+      arm: recipes/both/error
+      than: recipes/nvfp4-rollout-only/error
+  3e:
+    says: There, it does so more on both operands than on the activations alone
+    <<: *ours
+    evidence: {<<: *four-over-six, arm: recipes/both/error, than: recipes/activations/error}
   4a:
     says: Shared experts in BF16 narrow the gap
     <<: *4bl
@@ -212,7 +223,7 @@ claims:
     evidence: {experiment: quads, claim: 1}
   15b:
     says: With 256 tokens, it loses pass@1
-    <<: *quads
+    <<: *ours
     evidence: {experiment: margin-length, claim: 1}
   15c:
     says: With outliers of x16, it loses pass@1
