@@ -93,13 +93,26 @@ def test_a_failed_run_stops_no_other_under_plain_snakemake(tmp_path):
     assert set(load_results(tmp_path / "results/smoke").arm) == {"good"}
 
 
-def test_figures_redraws_the_published_bytes_without_torch(tmp_path):
+@pytest.mark.parametrize(("scale", "figures"), [("laptop", ["figures/backward.svg"]), ("gpu", [])])
+def test_figures_redraws_the_published_bytes_without_torch(tmp_path, scale, figures):
     (tmp_path / "blocked").mkdir()
     (tmp_path / "blocked" / "torch.py").write_text("raise SystemExit('torch was imported')")
-    call(tmp_path, "figures", "backward", "--out", "out", PYTHONPATH=str(tmp_path / "blocked"))
+    call(
+        tmp_path,
+        "figures",
+        "backward",
+        "--scale",
+        scale,
+        "--out",
+        "out",
+        PYTHONPATH=str(tmp_path / "blocked"),
+    )
     assert not (tmp_path / "results").exists()
-    for name in ("summary.csv", "claims.csv", "effects.csv", "figures/backward.svg"):
-        assert (tmp_path / "out" / name).read_bytes() == (PUBLISHED / "laptop" / name).read_bytes(), name
+    for name in ("summary.csv", "claims.csv", "effects.csv", *figures):
+        assert (tmp_path / "out" / name).read_bytes() == (PUBLISHED / scale / name).read_bytes(), name
+    assert load_results(tmp_path / "out/metrics.parquet").equals(
+        load_results(PUBLISHED / scale / "metrics.parquet")
+    )
 
 
 def test_the_readmes_figure_is_what_its_record_gives(tmp_path):

@@ -15,8 +15,8 @@
   ([QUADS], "quads", "asymmetric-residual=0.5"),
 )
 
-*Four bits cost reward, and nothing collapses.* No run diverged. The rollout-only arm earns less than BF16, by
-#effect("15", "supported") (@quads-curves). But that is the price of sampling in four bits, and it is there before training begins
+*Four bits cost reward, and nothing collapses.* No run diverged. The rollout-only arm's mean reward differs from BF16's by
+#effect("15", "supported") (@quads-curves). But most of that is the price of sampling in four bits, which is there before training begins
 (@trained). Evaluated in BF16, the weights that it trains differ from the BF16 arm's by
 #contrast("quads", "rollout-only", "bf16", "eval_bf16", "unclear") in pass\@1. Both recipes win most of that price back. The full symmetric recipe's mean reward
 differs from BF16's by #effect("6b", "supported"), and QUADS's final pass\@1 by #effect("19", "supported"). Without its residual, the
@@ -53,7 +53,9 @@ second figure is #effect("18a", "supported").
 Granite it is #probe("granite").sensitivity.last.layers.len() layers of #probe("granite").layers, and multiplies the error by #effect("4c", "supported").
 
 *The backward pass.* Over #facts.experiments.backward.planned_seeds seeds, BF16 has #num(arm("backward", "bf16").spikes) gradient spikes a run, and
-the naive backward pass has _fewer_: the difference is #effect("1a", "contradicted"). So there is nothing here for the dequantized pass
+the naive backward pass has _fewer_: the difference is #effect("1a", "contradicted"). (A spike is relative to a run's own norm, which is higher in four bits.)#given(
+  arm("backward", "naive").grad_norm > arm("backward", "bf16").grad_norm,
+) So there is nothing here for the dequantized pass
 to cure. Spikes are rare, so at every tenth step we also took BF16's gradient, at the same weights and on the same batch. It is the
 reference because a quantized network has no true gradient. The naive gradient's distance from it is
 #num(arm("same-batch", "naive").gradient_error) of its norm, and dequantizing multiplies that by #effect("2e", "inconclusive"). The peak of the ratio
@@ -63,8 +65,8 @@ gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass'
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
 GRANITE
 
-*Four-over-six* multiplies the error of the laptop model's sampler by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
-which is drift and not error, by #effect("3b", "inconclusive"). Neither is significant after correction. But the two sides must choose alike.
+*Four-over-six* FOURSIX On the small models we see no effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
+which is drift and not error, by #effect("3b", "inconclusive"). For a narrow gap the two sides must choose alike.
 With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.
 

@@ -3,10 +3,10 @@
 #let gap(name) = num(mean(named(granite, name).drifted.gap))
 #given(facts.diverged == 0 and ("6b", "19", "15b").all(key => facts.answers.at(key).verdict == "supported"))
 Two published recipes for reinforcement learning in NVFP4 disagree on whether the trainer should quantize activations as the sampler
-does. We find that which has the narrower log-probability gap depends on how closely the two engines agree. With batch-invariant
+does. We find that their ranking by log-probability gap depends on how closely the two engines agree. With batch-invariant
 engines, symmetric 4-bit training has a gap of exactly zero. But on a pretrained #num(probe("granite").parameters / 1e9)B-parameter
 model, it amplifies a last-bit disagreement that leaves BF16 with a gap of #gap("bf16") into one of #gap("nvfp4-baseline"), where QUADS has
-#gap("quads"). In #facts.runs_at.gpu training runs of a model a thousand times smaller, with injected outliers, both recipes come within
+#gap("quads"). When we train a model a thousand times smaller, with injected outliers, both recipes come within
 0.02 of BF16's reward on short responses. Of the symmetric recipe's three fixes, we can measure a benefit only from keeping some experts in BF16.
-Quantizing the sampler alone does no harm to the trained weights that we can measure at 16 tokens, but in exploratory runs it does at 256.
-No run diverges, so we cannot confirm the collapses that the sources report. FP4 arithmetic is emulated throughout.
+Quantizing the sampler alone does the trained weights no measurable harm at 16 tokens, but in exploratory runs it does at 256.
+We do not reproduce the collapses that the sources report at a far larger scale. FP4 arithmetic is emulated throughout.

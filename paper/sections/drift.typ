@@ -35,7 +35,8 @@ symmetric W4A4 a gap #effect("17a", "supported") times that of BF16. The asymmet
 *So the lines cross,* and where they do depends on the model. The symmetric recipe's mean gap passes QUADS's at a drift
 #crossing("granite") on Granite, but only #crossing("gpu") in the probe of the testbed. In training, the testbed's ratio of the two is
 #effect("20b", "supported") with the least drift that we inject, and #effect("20c", "supported") with the most. Our engines' own drift is past the crossing: there the ratio is
-#contrast("quads", "symmetric", "asymmetric-residual=0.5", "logprob_gap", "higher").
+#contrast("quads", "symmetric", "asymmetric-residual=0.5", "logprob_gap", "higher"). The three fixes bring it back to
+#contrast("margin-outliers", "full-outliers=8", "quads-outliers=8", "logprob_gap", "lower"), which they do not achieve on Granite.#given(drifted("nvfp4-full") > drifted("quads"))
 
 QUADS's own claim is that symmetric W4A4 is worse than a W4A16 trainer even without the residual. On Granite that holds narrowly, with a ratio of
 #effect("17b", "supported"). On the testbed it is false: the ratio is #effect("17d", "contradicted") with our engines' own drift, and

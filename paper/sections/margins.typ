@@ -25,14 +25,15 @@ finished. Their arms have #calc.min(..seeds) to #calc.max(..seeds) of the #axes.
 now reaches the weights. Evaluated in BF16, they differ from the BF16 arm's by
 #contrast("margin-length", "rollout-only-max_response_tokens=16", "bf16-max_response_tokens=16", "eval_bf16", "unclear") after training on 16 tokens, and by
 #contrast("margin-length", "rollout-only-max_response_tokens=256", "bf16-max_response_tokens=256", "eval_bf16", "lower") after training on 256. That is the
-direction that @quads reports at thousands of tokens. Whether the two recipes still match BF16 at 256 tokens is open: the full recipe differs
+direction that @quads reports. Whether the two recipes still match BF16 at 256 tokens is open: the full recipe differs
 by #effect("6d", "inconclusive"), and QUADS by #effect("19b", "inconclusive").
 
 *Outliers.* #given(
   ("rollout-only", "baseline").all(name => outliers.at(name).holds_to == 16 and outliers.at(name).levels.last().broken == outliers.at(name).levels.last().seeds)
     and unbroken((outliers.full, outliers.quads)),
-)The rollout-only arm and the symmetric baseline hold to ×16, and every one of their seeds is broken at ×32. That is no collapse: their sampler earns only
-#num(arm("margin-outliers", "baseline-outliers=32").served_before) before training, and never makes up for it. The full recipe and QUADS hold
+)The rollout-only arm and the symmetric baseline hold to ×16, and every one of their seeds is broken at ×32. There their sampler earns only
+#num(arm("margin-outliers", "baseline-outliers=32").served_before) before training, and learning from it takes the rollout-only arm's weights, evaluated in BF16, from
+#num(arm("margin-outliers", "rollout-only-outliers=32").eval_before) down to #num(arm("margin-outliers", "rollout-only-outliers=32").eval_bf16). The full recipe and QUADS hold
 to ×32, the largest that we tried. QUADS's pass\@1 differs from the full recipe's by #effect("17e", "inconclusive") at ×16, and by
 #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_rollout", "higher") at ×32.
 

@@ -15,14 +15,14 @@ is a second model with a KV cache, which holds only the quantized codes. Its nor
 twice, so the engines drift a little, as two real ones do.
 
 *The testbed* is a Qwen2-MoE of #num(small.parameters / 1e6) million parameters that has memorised a random graph. A response walks from
-a source to a target, then on to the next pair, and earns the share of these legs that it solves. So small a model is easier to quantize
+a source to a target, then on to the next pair, and earns the share of these legs that it solves. Its pass\@1 is the mean reward of one sample for each held-out prompt. So small a model is easier to quantize
 than a real one. We therefore _inject_ outliers: one input channel in 16 of each expert matmul grows eightfold, and its weights shrink by
 the same, which changes nothing in BF16. Eight is the smallest power of two that takes the rollout-only gap to 0.1. @models sets the result beside
 a pretrained model.
 
 The learning rates were chosen in BF16, on seeds that the study does not use. An arm has #facts.experiments.quads.planned_seeds seeds, or
 #study.planned_seeds where it counts spikes, of #study.steps steps on one H100, and BF16 raises the held-out pass\@1 from
-#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). A few claims rest instead on the _laptop_ scale: a model
+#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). The experiments share #facts.runs_at.gpu distinct runs. A few claims rest instead on the _laptop_ scale: a model
 of the same shape with no injected outliers, single walks, and #facts.experiments.formats.planned_seeds seeds of
 #facts.experiments.formats.steps steps on a CPU.
 

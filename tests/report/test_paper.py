@@ -14,6 +14,7 @@ from nvfp4_rl.report.paper.build import write_paper
 from nvfp4_rl.report.paper.facts import answer_text
 from nvfp4_rl.spec.locations import PAPER, PUBLISHED
 from nvfp4_rl.spec.study import read_study
+from tests.analysis.synthetic import Arm, write_experiment
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,6 +39,15 @@ def test_a_sentence_whose_verdict_has_changed_stops_the_build(source):
     assert source('#effect("9a", "supported")').startswith(b"%PDF")
     with pytest.raises(InputError, match=r"claim 9a is now supported(.|\n)*paper.typ:3"):
         source('#effect("9a", "contradicted")')
+
+
+def test_a_contrast_whose_interval_has_moved_stops_the_build(source, tmp_path):
+    write_experiment(tmp_path / "results" / "gpu", [Arm("a"), Arm("b", reward=0.1)])
+    assert source('#contrast("trial", "b", "a", "reward", "higher")').startswith(b"%PDF")
+    with pytest.raises(InputError, match="this contrast is now lower"):
+        source('#contrast("trial", "a", "b", "reward", "unclear")')
+    with pytest.raises(InputError, match="compares the reward of c and a in trial"):
+        source('#contrast("trial", "c", "a", "reward", "unclear")')
 
 
 def test_a_claim_stays_text(source, tmp_path):

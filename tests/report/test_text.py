@@ -27,6 +27,8 @@ def test_numbers_have_three_digits():
     ("effect", "text"),
     [
         (Effect(False, 0.01234, -0.0031, 0.0278), "+0.012 [-0.003, +0.028]"),
+        (Effect(False, -0.020112, -0.020452, -0.019772), "-0.02011 [-0.02045, -0.01977]"),
+        (Effect(False, -9.3e-6, -1.7e-4, 1.6e-4), "-9.3e-06 [-1.7e-04, +1.6e-04]"),
         (Effect(True, 1.0025, 1.0012, 1.0038), "x1.002 [1.001, 1.004]"),
         (Effect(True, 0.5, math.nan, math.nan), "x0.500"),
         (Effect(True, 2e200, 0.0, math.inf), "x2.0e+200 [0, inf]"),

@@ -10,14 +10,15 @@ from nvfp4_rl.report.web.build import page_html
 from nvfp4_rl.report.web.detail import Detail
 from nvfp4_rl.report.web.rounding import normal_blocks, rounding_data
 from nvfp4_rl.simulator.fitted import published_fit, read_fit
+from nvfp4_rl.spec.locations import PUBLISHED
 from tests.analysis.synthetic import Arm, write_experiment
 
 LIMIT = 3e6
 
 
-def test_the_published_page_is_small_and_has_the_same_bytes_each_time():
-    first, second = (page_html(published_fit().parent, read_fit(published_fit())) for _ in range(2))
-    assert first == second and len(first.encode()) < LIMIT
+def test_the_published_page_is_small_and_is_what_the_records_give():
+    page = page_html(PUBLISHED / "gpu", read_fit(PUBLISHED / "gpu" / "simulator.json")).encode()
+    assert page == (PUBLISHED / "gpu" / "index.html").read_bytes() and len(page) < LIMIT
 
 
 def test_long_runs_are_thinned_to_fit_and_keep_their_spikes(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from nvfp4_rl import InputError
 from nvfp4_rl.cli.main import main
 from nvfp4_rl.runs import record
+from nvfp4_rl.runs.index import indexed_names, read_index
 from nvfp4_rl.runs.matrix import Matrix
 from nvfp4_rl.runs.record import Record, RunFolder
 from nvfp4_rl.runs.request import Request
@@ -98,6 +99,17 @@ def test_the_published_runs_are_what_the_shipped_experiments_resolve_to():
     matrix = Matrix(Request(results=PUBLISHED))
     assert len(matrix.runs()) == 42
     assert {entry.folder.state() for entry in matrix.runs()} <= {"finished", "diverged"}
+
+
+def test_the_published_study_is_what_its_experiments_resolve_to():
+    names = indexed_names(PUBLISHED / "gpu")
+    matrix = Matrix(Request(experiments=tuple(names), scale="gpu", results=PUBLISHED))
+    assert [matrix.index(name) for name in names] == read_index(PUBLISHED / "gpu")
+    assert {entry.folder.state() for entry in matrix.runs()} <= {"finished", "diverged", "missing"}
+    tuned, compared = (
+        {entry.seed for entry in matrix.entries[name]} for name in ("learning-rate", "backward")
+    )
+    assert tuned and not tuned & compared
 
 
 def test_a_dry_run_shows_real_differences_and_warns(tmp_path, capsys):

@@ -239,3 +239,15 @@ class Mine(Base): ...
         carried.load()
     (tmp_path / "mine.py").write_text(source)
     assert (carried.load().four_over_six, carried.load().Room) == (None, 2)
+
+
+def test_outliers_are_a_number_from_a_list(load):
+    assert load("question: q\narms: {a: {outliers: 16}}").arms[0].settings.outliers == 16
+    with pytest.raises(InputError, match=r"line 2, arms.a.outliers: .*Valid: 1, 2, 4, 8"):
+        load("question: q\narms: {a: {outliers: 3}}")
+
+
+@pytest.mark.parametrize("first", ["-1", "1.5", "true", "many"])
+def test_a_first_seed_is_a_whole_number(load, first):
+    with pytest.raises(InputError, match="line 2, first_seed: expected a number"):
+        load(f"question: q\nfirst_seed: {first}\narms: {{a: }}")

@@ -37,6 +37,7 @@ def effect_text(effect: Effect) -> str:
     else:
         size = (effect.high - effect.low if len(values) > 1 else abs(effect.value)) or 1
         decimals = max(0, 1 - math.floor(math.log10(size)))
-        texts = [f"{value:+.{decimals}f}" if decimals <= 4 else f"{value:+.1e}" for value in values]
+        tiny = decimals > 4 and max(map(abs, values)) < 1e-3
+        texts = [f"{value:+.1e}" if tiny else f"{value:+.{min(decimals, 6)}f}" for value in values]
     centre = f"x{texts[0]}" if effect.is_ratio else texts[0] if effect.value else "0"
     return f"{centre} [{texts[1]}, {texts[2]}]" if len(texts) > 1 else centre

@@ -30,7 +30,8 @@ class Relay:
         return self._legs(*prompt.tokens)
 
     def _find_legs(self, *first: int) -> list[list[int]]:
-        legs, needed = [], -_HEADER
+        legs: list[list[int]] = []
+        needed = -_HEADER
         for number in count():
             target, source = ((node + number) % self._nodes for node in first)
             needed += _HEADER + int(self._graph.distance[source, target])

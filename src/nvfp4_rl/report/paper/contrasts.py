@@ -1,4 +1,4 @@
-"""The comparisons that the paper's text makes besides its claims, as `contrast("EXPERIMENT", "ARM", "THAN", "METRIC", ...)`."""
+"""The comparisons that the paper's text asks for besides its claims: see `contrast` in `facts.typ`."""
 
 import re
 from typing import Any
@@ -20,7 +20,11 @@ def contrasts_in(source: str, published: Published) -> dict[str, dict[str, Any]]
 def _contrast(published: Published, experiment: str, arm: str, than: str, metric: str) -> dict[str, Any]:
     """reading: which side of no effect the interval lies on."""
     results, measure = published.experiments.get(experiment), standard_measure(metric)
-    if results is None or not {arm, than} <= {each.name for each in results.arms} or metric not in results.metrics:
+    if (
+        results is None
+        or not {arm, than} <= {each.name for each in results.arms}
+        or metric not in results.metrics
+    ):
         raise InputError(
             f"the paper compares the {metric} of {arm} and {than} in {experiment}, "
             f"which {published.folder} has no results for"

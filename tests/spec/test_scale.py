@@ -1,0 +1,15 @@
+from nvfp4_rl.spec.locations import SHIPPED
+from nvfp4_rl.spec.scale import load_scale
+
+
+def child(tmp_path, text):
+    (tmp_path / "mine.yaml").write_text(f"from: gpu\n{text}")
+    return load_scale(str(tmp_path / "mine.yaml")).settings
+
+
+def test_a_child_keeps_what_was_chosen_for_the_model_only_with_that_model(tmp_path):
+    same = child(tmp_path, "outliers: 16")
+    assert (same.outliers, same.fused_norm, same.task.relay, same.rate) == (16, True, True, 3e-4)
+    other = child(tmp_path, f"model: {SHIPPED / 'experiments/scales/laptop-model'}")
+    assert (other.outliers, other.fused_norm, other.task.relay, other.rate) == (1, False, False, 1e-4)
+    assert same.steps == other.steps == 300
