@@ -15,7 +15,10 @@ is a second model with a KV cache, which holds only the quantized codes. Its nor
 twice, so the engines drift a little, as two real ones do.
 
 *The testbed* is a Qwen2-MoE of #num(small.parameters / 1e6) million parameters that has memorised a random graph. A response walks from
-a source to a target, then on to the next pair, and earns the share of these legs that it solves. Its pass\@1 is the mean reward of one sample for each held-out prompt. So small a model is easier to quantize
+a source to a target, then on to the next pair, and earns the share of these legs that it solves. Its pass\@1 is the mean reward of one sample for each held-out prompt. Those pairs do occur as later legs in training, so this is a fixed
+yardstick and no test of generalisation.
+
+So small a model is easier to quantize
 than a real one. We therefore _inject_ outliers: one input channel in 16 of each expert matmul grows eightfold, and its weights shrink by
 the same, which changes nothing in BF16. Eight is the smallest power of two that takes the rollout-only gap to 0.1. @models sets the result beside
 a pretrained model.

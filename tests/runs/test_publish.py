@@ -74,8 +74,6 @@ def test_rounding_keeps_steps_counts_absences_and_the_extremes(tmp_path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda data: b"",
-        lambda data: data[:-30],
         lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
         lambda data: lzma.compress(b"text"),
         lambda data: lzma.compress(lzma.decompress(data)[:-1]),
@@ -88,6 +86,31 @@ def test_a_damaged_file_is_named(publish, mine, damage):
     packed.write_bytes(damage(packed.read_bytes()))
     with pytest.raises(InputError, match=r"metrics\.xz is damaged"):
         load_results(out)
+
+
+@pytest.mark.parametrize("kept", [0, -30])
+def test_a_copy_that_was_cut_short_has_failed_and_is_mended(publish, mine, kept):
+    write_experiment(mine, [Arm("a")], seeds=1)
+    whole, run = contents(out := publish()), only_run(out)
+    run.packed_file.write_bytes(run.packed_file.read_bytes()[:kept])
+    assert run.state() == "failed" and "metrics.xz is cut short" in run.record().error
+    assert contents(publish()) == whole
+
+
+def test_a_run_without_its_metrics_is_not_published_as_finished(publish, mine, capsys):
+    write_experiment(mine, [Arm("a")], seeds=2)
+    next(mine.glob("runs/*/metrics.jsonl")).unlink()
+    assert only_run(publish(status=1)).state() == "finished"
+    assert "1 damaged" in capsys.readouterr().out
+
+
+def test_neither_digits_nor_seeds_are_lost_by_publishing_again(publish, mine, capsys):
+    write_experiment(mine, [Arm("a")], seeds=2)
+    before = contents(publish("--lossless"))
+    assert contents(publish()) == before
+    write_experiment(mine, [Arm("a")], seeds=1)
+    assert contents(publish(status=2)) == before
+    assert "trial has 1 results" in capsys.readouterr().err
 
 
 def test_a_rerun_replaces_packed_metrics(publish, mine):
@@ -121,8 +144,9 @@ def test_no_unpacked_result_loses_its_digits(publish, mine, tmp_path, capsys):
     write_experiment(mine, [Arm("a")], seeds=1)
     shutil.copytree(mine, tmp_path / "out" / "laptop")
     assert contents(publish()) == contents(mine)
-    assert main(["publish", "--results", str(mine.parent), "--out", str(mine.parent)]) == 2
-    assert "into itself" in capsys.readouterr().err
+    for out in (mine.parent, mine):
+        assert main(["publish", "--results", str(mine.parent), "--out", str(out)]) == 2
+        assert "into itself" in capsys.readouterr().err
 
 
 def test_runs_that_no_index_names_any_more_are_listed(publish, mine, capsys):

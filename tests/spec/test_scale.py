@@ -13,3 +13,9 @@ def test_a_child_keeps_what_was_chosen_for_the_model_only_with_that_model(tmp_pa
     other = child(tmp_path, f"model: {SHIPPED / 'experiments/scales/laptop-model'}")
     assert (other.outliers, other.fused_norm, other.task.relay, other.rate) == (1, False, False, 1e-4)
     assert same.steps == other.steps == 300
+
+
+def test_another_engine_inherits_nothing_that_needs_our_sampler(tmp_path):
+    settings = child(tmp_path, "launcher: ray\nrollout_engine: vllm")
+    settings.check()
+    assert (settings.outliers, settings.fused_norm, settings.task.relay) == (1, False, True)

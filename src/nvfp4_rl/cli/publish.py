@@ -41,4 +41,4 @@ def publish(
     if done.unused:
         print("No experiment there uses these runs, so you may delete them:", *done.unused, sep="\n  ")
     print(f"Next, for its tables and figures: nvfp4-rl figures --results {out} --scale {scale}")
-    return FAILED if done.states["failed"] else 0
+    return FAILED if done.states["failed"] or done.states["damaged"] else 0

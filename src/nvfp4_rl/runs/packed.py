@@ -71,6 +71,11 @@ def write_packed(path: Path, rows: Sequence[Mapping[str, float]], bits: int, rec
         scratch.write_bytes(lzma.compress(b"".join(parts), filters=_FILTERS))
 
 
+def is_whole(path: Path) -> bool:
+    """Whether the file ends as an xz stream does. That tells a copy that was cut short, without decoding it."""
+    return path.read_bytes().endswith(b"YZ")
+
+
 def read_packed(path: Path) -> Packed:
     try:
         line, _, planes = lzma.decompress(path.read_bytes()).partition(b"\n")

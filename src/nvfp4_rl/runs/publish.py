@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvfp4_rl.runs.index import ExperimentIndex, read_index, write_index
+from nvfp4_rl.runs.index import ExperimentIndex, indexed_names, read_index, write_index
 from nvfp4_rl.runs.record import RunFolder
 from nvfp4_rl.spec.errors import InputError
 
@@ -25,15 +25,17 @@ class Publication:
 
 def publish_results(source: Path, target: Path, names: Sequence[str], bits: int) -> Publication:
     """The indexes go last, so that none names a run that is still to be copied."""
-    if source.resolve() == target.resolve():
+    if target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{source} cannot be published into itself; name another folder with --out")
     indexes = read_index(source, names)
+    for index in indexes:
+        _require_no_loss(index, source, target)
     states: Counter[str] = Counter()
     for digest in _digests(indexes):
         run, copy = RunFolder.of(source, digest), RunFolder.of(target, digest)
-        if _should_replace(run, copy):
+        if _should_replace(run, copy, bits):
             run.pack_into(copy, bits)
-        states[copy.state()] += 1
+        states["damaged" if run.is_damaged() and copy.state() not in _CURRENT else copy.state()] += 1
     for index in indexes:
         write_index(target, index)
     used = set(_digests(read_index(target)))
@@ -41,13 +43,30 @@ def publish_results(source: Path, target: Path, names: Sequence[str], bits: int)
     return Publication(len(indexes), states, unused)
 
 
-def _should_replace(run: RunFolder, copy: RunFolder) -> bool:
-    """A result never gives way to a lesser one: failed, stale, or rounded where it has all its digits."""
+def _require_no_loss(index: ExperimentIndex, source: Path, target: Path) -> None:
+    """After `--seeds 1`, say, an experiment's index names fewer runs than the one that is published."""
+
+    def results(index: ExperimentIndex, *folders: Path) -> int:
+        return sum(
+            any(RunFolder.of(at, run).state() in _CURRENT for at in folders) for run in _digests([index])
+        )
+
+    if index.name in indexed_names(target):
+        ours, theirs = results(index, source, target), results(*read_index(target, [index.name]), target)
+        if ours < theirs:
+            raise InputError(
+                f"{index.name} has {ours} results in {source}, and {theirs} in {target}; nothing was written. "
+                f"To replace it all the same, delete {target / 'index' / index.name}.json"
+            )
+
+
+def _should_replace(run: RunFolder, copy: RunFolder, bits: int) -> bool:
+    """A result never gives way to a lesser one: failed, stale, or with fewer digits."""
     ours, theirs = run.state(), copy.state()
-    if theirs == "running" or run.record() is None:
+    if theirs == "running" or run.record() is None or run.is_damaged():
         return False
-    if theirs in _CURRENT:
-        return ours in _CURRENT and not copy.metrics_file.exists()
+    if theirs in _CURRENT and (held := copy.bits()):
+        return ours in _CURRENT and not copy.metrics_file.exists() and min(bits, run.bits()) >= held
     return theirs != "stale" or ours != "failed"
 
 

@@ -20,7 +20,7 @@ from nvfp4_rl.runs.files import (
     write_stored,
     write_text,
 )
-from nvfp4_rl.runs.packed import Packed, read_packed, write_packed
+from nvfp4_rl.runs.packed import LOSSLESS, Packed, is_whole, read_packed, write_packed
 from nvfp4_rl.spec.errors import InputError
 
 # Raised whenever a change alters what a run computes. Runs with a lower number are reported as stale.
@@ -87,12 +87,20 @@ class RunFolder:
             return None
         try:
             record = read_stored(self.record_file, Record)
-            if record.status != "finished" or self.metrics_file.exists() or self.packed_file.exists():
+            if record.status != "finished" or self.metrics_file.exists() or self._has_packed():
                 return record
-            error = f"{self.metrics_file} is missing"
+            cut = self.packed_file.exists()
+            error = f"{self.packed_file} is cut short" if cut else f"{self.metrics_file} is missing"
         except DamagedError as damage:
             error = str(damage)
         return Record(status="failed", steps=0, error=error, numerics=None, device="unknown", config={})
+
+    def is_damaged(self) -> bool:
+        """Whether `record` speaks of the files, and not of the run."""
+        try:
+            return self.record_file.exists() and self.record() != read_stored(self.record_file, Record)
+        except DamagedError:
+            return True
 
     def write_record(self, record: Record) -> None:
         write_stored(self.record_file, record)
@@ -114,7 +122,7 @@ class RunFolder:
 
     def packed(self) -> Packed | None:
         """The metrics, if they are stored packed."""
-        if not self.packed_file.exists():
+        if not self._has_packed():
             return None
         packed = read_packed(self.packed_file)
         # Copying one results folder over another can leave both files. The record says which is its own.
@@ -147,13 +155,24 @@ class RunFolder:
         self.packed_file.unlink(missing_ok=True)
 
     def pack_into(self, copy: "RunFolder", bits: int) -> None:
-        """Make `copy` this run, which has ended: its record, and its metrics with `bits` significant bits."""
+        """Make `copy` this run, which has ended: its record, and its metrics with at most `bits` significant bits."""
         rows, record = self.metrics(), self.record_file.read_bytes()
         copy.record_file.unlink(missing_ok=True)  # so that no record ever stands beside another's metrics
-        write_packed(copy.packed_file, rows, bits, self._record_digest())
+        write_packed(copy.packed_file, rows, min(bits, self.bits()), self._record_digest())
         copy.metrics_file.unlink(missing_ok=True)
         with replacing(copy.record_file) as scratch:
             scratch.write_bytes(record)
+
+    def bits(self) -> int:
+        """The significant bits of the stored metrics, and 0 if they cannot be read."""
+        try:
+            packed = self.packed()
+            return packed.header.bits if packed else LOSSLESS if self.metrics() else 0
+        except InputError:
+            return 0
+
+    def _has_packed(self) -> bool:
+        return self.packed_file.exists() and is_whole(self.packed_file)
 
     def _record_digest(self) -> str:
         return hashlib.sha256(self.record_file.read_bytes()).hexdigest() if self.record_file.exists() else ""

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from nvfp4_rl.spec.settings import Settings
 
 _PROCESS_ONLY = ("exact", "drift", "sync_every")
-_OUR_SAMPLER_ONLY = ("outliers", "fused_norm")
+OUR_SAMPLER_ONLY = ("outliers", "fused_norm")
 _RAY_ONLY = ("max_staleness", "rollout_engine")
 _MAX_RANKS = 4096
 _PACKED_KEY = "actor_rollout_ref.model.use_remove_padding"
@@ -60,8 +60,10 @@ def _check_engine(settings: "Settings") -> None:
                 f"{names[0]} would have no effect on our sampler; it needs another `rollout_engine`"
             )
         return
-    if ours := _changed(settings, _OUR_SAMPLER_ONLY):
-        raise InputError(f"{ours[0]} needs our sampler, and would have no effect on {engine}")
+    if ours := _changed(settings, OUR_SAMPLER_ONLY):
+        raise InputError(
+            f"{ours[0]}, which this arm or its scale sets, needs our sampler; {engine} would ignore it"
+        )
     if settings.routing_replay:
         raise InputError(f"routing_replay needs our sampler; with {engine}, set `routing_replay: false`")
     for name in names:

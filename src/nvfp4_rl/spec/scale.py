@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from nvfp4_rl.spec.launch import OUR_SAMPLER_ONLY
 from nvfp4_rl.spec.locations import find_scale
 from nvfp4_rl.spec.model import Model
 from nvfp4_rl.spec.section import Place, Section
@@ -100,6 +101,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Scale:
     architecture = parent.architecture if parent and same_model else None
     for_any_model = (parent.for_any_model if parent else Settings()).changed(section)
     settings = parent.settings.changed(section) if parent and "model" not in section else for_any_model
+    if settings.rollout_engine != "nvfp4-rl":  # the parent chose these for our sampler
+        settings = settings.model_copy(update={key: getattr(for_any_model, key) for key in OUR_SAMPLER_ONLY})
     return Scale(
         name=path.stem,
         model_name=name,
