@@ -43,7 +43,7 @@ second figure is #effect("18a", "supported").
     `asymmetric, residual=0.5` is QUADS. `fp8` is a block-FP8 sampler with a BF16 trainer.],
 ) <quads-curves>
 
-*Of the three fixes, one shows.* Taking the dequantized backward pass out of the full recipe changes the mean reward by
+*Of the three fixes, one shows in the reward.* Taking the dequantized backward pass out of the full recipe changes the mean reward by
 #contrast("full-recipe", "nvfp4-naive-4over6-selective", "nvfp4-dequantized-4over6-selective", "reward", "unclear"), and taking four-over-six out by
 #contrast("full-recipe", "nvfp4-dequantized-plain-selective", "nvfp4-dequantized-4over6-selective", "reward", "unclear"). Quantizing every expert changes it by
 #contrast("full-recipe", "nvfp4-dequantized-4over6-all", "nvfp4-dequantized-4over6-selective", "reward", "lower").
@@ -65,7 +65,8 @@ gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass'
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
 GRANITE
 
-*Four-over-six* FOURSIX On the small models we see no effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
+*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "supported"). Each operand adds to that: on both, the error is
+#effect("3e", "supported") times that on the activations alone. On the small models we see no effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
 which is drift and not error, by #effect("3b", "inconclusive"). For a narrow gap the two sides must choose alike.
 With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.

@@ -7,6 +7,6 @@ does. We find that their ranking by log-probability gap depends on how closely t
 engines, symmetric 4-bit training has a gap of exactly zero. But on a pretrained #num(probe("granite").parameters / 1e9)B-parameter
 model, it amplifies a last-bit disagreement that leaves BF16 with a gap of #gap("bf16") into one of #gap("nvfp4-baseline"), where QUADS has
 #gap("quads"). When we train a model a thousand times smaller, with injected outliers, both recipes come within
-0.02 of BF16's reward on short responses. Of the symmetric recipe's three fixes, we can measure a benefit only from keeping some experts in BF16.
+0.02 of BF16's reward on short responses. Of the symmetric recipe's three fixes, only keeping some experts in BF16 measurably raises that reward.
 Quantizing the sampler alone does the trained weights no measurable harm at 16 tokens, but in exploratory runs it does at 256.
 We do not reproduce the collapses that the sources report at a far larger scale. FP4 arithmetic is emulated throughout.
