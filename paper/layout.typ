@@ -49,7 +49,7 @@
   set par(leading: 0.45em)
   ruled(
     ([], [Claim], [Holds for], [Effect], [Verdict]),
-    columns: (auto, 1fr, auto, 1.5in, auto),
+    columns: (auto, 1fr, 0.95in, 1.6in, auto),
     align: left,
     ..facts.answers.pairs().map(row).flatten().map(cell => table.cell(breakable: false, cell)),
   )

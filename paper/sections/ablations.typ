@@ -63,7 +63,12 @@ of the norms changes by a factor of #effect("1c", "inconclusive"). SGD exposes n
 gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass's distance is #effect("5d", "inconclusive") times the quantized one's.
 
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
-GRANITE
+On Granite, which has no run to follow, we compare gradients on #facts.answers.at("2b").count batches, with a stand-in for the advantage. The cosine with BF16's gradient is
+#num(mean(gradient("nvfp4-baseline").cosine)) under the naive backward pass and #num(mean(gradient("nvfp4-dequantized").cosine)) under the
+dequantized one, so most of the error comes from the forward pass that they share. In units of the squared norm of BF16's gradient,
+dequantizing changes the variance by #effect("2b", "supported"), which is the direction that @bitter reports, and the squared bias by #effect("2a", "inconclusive").
+In MXFP8 it changes the quantized pass's variance by #effect("5c", "inconclusive"), which does not survive correction. The pretraining recipe, with its
+4-bit backward pass, adds #effect("7a", "supported") to the dequantized pass's variance. At the laptop scale it changes the reward by #effect("7b", "inconclusive").
 
 *Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "supported"). Each operand adds to that: on both, the error is
 #effect("3e", "supported") times that on the activations alone. On the small models we see no effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,

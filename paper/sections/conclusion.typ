@@ -25,4 +25,4 @@ Measure before choosing. `nvfp4-rl probe` takes a model and the log-probabilitie
   #contrast("margin-outliers", "quads-outliers=8", "full-outliers=8", "eval_rollout", "unclear"), with no expert in BF16.
 + Keeping the shared experts and the last layers in BF16 narrowed the gap and raised the reward.
 + Four-over-six on both operands lowered Granite's error. We could not show that it raises a reward.
-+ The dequantized backward pass saves memory. We saw neither a benefit nor a harm to training.
++ The dequantized backward pass saves memory, and adds a little variance on Granite. We saw neither a benefit nor a harm to training.

@@ -44,7 +44,8 @@ def test_a_wrong_kernel_fails_the_command(toy_size, tmp_path, monkeypatch, capsy
 
 def test_the_expert_layer():
     (comparison,) = experts.decoding(CPU, experts.LayerShape(4, 2, 64, 32), batches=(3,))
-    assert [each.agreement for each in comparison.measurements] == [1, 1, 1, 1]
+    assert [each.agreement for each in comparison.measurements] == [1, 1, 1, 1, None]
+    assert not experts.ExpertLayer(experts.LayerShape(4, 2, 64, 32), CPU).idle(3).run().any()
 
 
 def test_scaling():
