@@ -70,8 +70,8 @@ dequantizing changes the variance by #effect("2b", "supported"), which is the di
 In MXFP8 it changes the quantized pass's variance by #effect("5c", "inconclusive"), which does not survive correction. The pretraining recipe, with its
 4-bit backward pass, adds #effect("7a", "supported") to the dequantized pass's variance. At the laptop scale it changes the reward by #effect("7b", "inconclusive").
 
-*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "supported"). Each operand adds to that: on both, the error is
-#effect("3e", "supported") times that on the activations alone. On the small models we see no effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
+*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "supported"). The weights have a share in that, if narrowly shown: on both operands the error is
+#effect("3e", "supported") times that on the activations alone. On the small models we cannot show an effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
 which is drift and not error, by #effect("3b", "inconclusive"). For a narrow gap the two sides must choose alike.
 With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.

@@ -24,7 +24,7 @@ the same, which changes nothing in BF16. Eight is the smallest power of two that
 a pretrained model.
 
 The learning rates were chosen in BF16, on seeds that the study does not use. An arm has #facts.experiments.quads.planned_seeds seeds, or
-#study.planned_seeds where it counts spikes, of #study.steps steps on one H100, and BF16 raises the held-out pass\@1 from
+#study.planned_seeds in the test of the backward pass, of #study.steps steps on one H100, and BF16 raises the held-out pass\@1 from
 #num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). The experiments share #facts.runs_at.gpu distinct runs. A few claims rest instead on the _laptop_ scale: a model
 of the same shape with no injected outliers, single walks, and #facts.experiments.formats.planned_seeds seeds of
 #facts.experiments.formats.steps steps on a CPU.
@@ -64,5 +64,5 @@ norms are compared as ratios. A claim is _supported_ or _contradicted_ by a two-
 within its experiment or probe; otherwise it is _inconclusive_. "Matches" needs two one-sided tests against a margin, which is 0.02 for
 a reward. A cure is _not testable_ where the control shows no disease. A spike is a gradient norm above three times the median of the 20
 before it. The testbed's settings, seeds and claims were committed before it ran, though after most of the same experiments had run at the
-laptop scale. A verdict on fewer seeds than were planned is _exploratory_. So is any comparison in the text that @claims does not list: those
+laptop scale. Granite's gradients and four-over-six were probed after smaller tests had been inconclusive, at sizes fixed beforehand. A verdict on fewer seeds than were planned is _exploratory_. So is any comparison in the text that @claims does not list: those
 were chosen afterwards, and are not corrected.
