@@ -55,7 +55,9 @@ def test_the_table_places_each_gap_beside_the_tested_range(capsys):
 def test_a_published_probe_is_that_of_its_file(name):
     spec, result = plan_probe(name), read_probe(stored_probes()[name])
     assert [recipe.name for recipe in result.recipes] == list(spec.recipes)
-    assert tuple(recipe.name for recipe in result.recipes if recipe.curve) == (spec.curves if spec.sizes.curve_prompts else ())
+    assert tuple(recipe.name for recipe in result.recipes if recipe.curve) == (
+        spec.curves if spec.sizes.curve_prompts else ()
+    )
     assert len(result.entropy) == spec.sizes.prompts and spec.revision in (None, result.fingerprint)
 
 

@@ -1,18 +1,17 @@
 """GRPO steps through verl's worker."""
 
 import asyncio
-import contextlib
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from tensordict import TensorDict
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from verl.workers.rollout.base import get_rollout_class
 from verl.workers.utils.padding import left_right_2_no_padding, no_padding_2_padding
 
 from nvfp4_rl.layers import matmul
-from nvfp4_rl.sampler import sampler
 from nvfp4_rl.tasks.paths import path_task
 from nvfp4_rl.training import padded, plugin, replayed
 from nvfp4_rl.training.job import Job
@@ -108,12 +107,12 @@ def test_bf16_shows_no_false_gap_and_a_quantized_sampler_a_real_one(smoke_run, e
     assert bf16["logprob_gap"] < 0.012 < 0.02 < rollout_only["logprob_gap"]
 
 
-def test_with_the_trainers_attention_kernel_a_symmetric_recipe_has_next_to_no_gap(smoke_run, monkeypatch):
+def test_with_one_attention_kernel_a_symmetric_recipe_has_next_to_no_gap(smoke_run):
     """So the sync, the codes, the positions and the temperature add none of their own."""
     run = smoke_run("nvfp4-baseline", temperature=0.8, prompts_per_step=32)
     ordinary = job_of(run).step(1)["logprob_gap"]
-    monkeypatch.setattr(sampler, "sdpa_kernel", lambda backend: contextlib.nullcontext())
-    assert job_of(run).step(1)["logprob_gap"] < ordinary / 10
+    with sdpa_kernel(SDPBackend.MATH):  # the fused kernel's sums depend on the length, on some processors
+        assert job_of(run).step(1)["logprob_gap"] < ordinary / 10
 
 
 def test_stale_weights_widen_the_gap_until_the_next_sync(smoke_run):
