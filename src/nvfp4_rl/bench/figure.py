@@ -40,7 +40,7 @@ def _panel(axes: Axes, comparison: Comparison) -> None:
     )
     if 0 < 20 * least < most:
         axes.set(xscale="log", xlim=(least / 1.5, most * (most / least) ** 0.2))
-        axes.xaxis.set(major_locator=LogLocator(), minor_formatter=NullFormatter())
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     else:
         axes.set_xlim(0, 1.2 * most)

@@ -52,7 +52,8 @@ def _require_no_loss(index: ExperimentIndex, source: Path, target: Path) -> None
         )
 
     if index.name in indexed_names(target):
-        ours, theirs = results(index, source, target), results(*read_index(target, [index.name]), target)
+        (published,) = read_index(target, [index.name])
+        ours, theirs = results(index, source, target), results(published, target)
         if ours < theirs:
             raise InputError(
                 f"{index.name} has {ours} results in {source}, and {theirs} in {target}; nothing was written. "
