@@ -31,13 +31,15 @@ class Margin:
 
 def margins(results: ExperimentResults) -> dict[str, Margin]:
     """For each line of the experiment's first figure of a final held-out score against a numeric axis."""
-    figures = (
+    figures = [
         figure
         for figure in results.index.figures
         if figure.y in HELD_OUT and figure.reduce == "last" and is_swept(results, figure.x)
-    )
+    ]
+    if not figures:
+        return {}
     lines: dict[str, list[Level]] = {}
-    for point in sweep_points(results, figure) if (figure := next(figures, None)) else ():
+    for point in sweep_points(results, figures[0]):
         if isinstance(point.x, int | float) and len(final := point.y.values):
             before = arm_values(results, point.arm.name, UNTRAINED).values.reindex(final.index)
             lines.setdefault(point.series, []).append(Level(point.x, len(final), int((final < before).sum())))

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 
 from nvfp4_rl.runs.index import ArmIndex, ExperimentIndex
-from nvfp4_rl.runs.record import RunFolder
+from nvfp4_rl.runs.record import CURRENT, RunFolder
 from nvfp4_rl.runs.request import Request
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.experiment import Arm, Experiment, load_experiment, runs_by_default
@@ -88,7 +88,7 @@ class Matrix:
 
     def pending(self, names: list[str] | None = None) -> list[Entry]:
         """The runs that have no record, or that failed. Modification times play no part."""
-        done = ("finished", "diverged") if self.request.rerun_stale else ("finished", "diverged", "stale")
+        done = CURRENT if self.request.rerun_stale else (*CURRENT, "stale")
         return [entry for entry in self.runs(names) if entry.folder.state() not in done]
 
     @property

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvfp4_rl.runs.index import ExperimentIndex, indexed_names, read_index, write_index
-from nvfp4_rl.runs.record import RunFolder
+from nvfp4_rl.runs.record import CURRENT, RunFolder
 from nvfp4_rl.spec.errors import InputError
 
 # From the smallest. Where several are published, the largest speaks for the study.
 STUDY_SCALES = ("laptop", "gpu", "cluster")
-_CURRENT = ("finished", "diverged")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def publish_results(source: Path, target: Path, names: Sequence[str], bits: int)
         run, copy = RunFolder.of(source, digest), RunFolder.of(target, digest)
         if _should_replace(run, copy, bits):
             run.pack_into(copy, bits)
-        states["damaged" if run.is_damaged() and copy.state() not in _CURRENT else copy.state()] += 1
+        states["damaged" if run.is_damaged() and copy.state() not in CURRENT else copy.state()] += 1
     for index in indexes:
         write_index(target, index)
     used = set(_digests(read_index(target)))
@@ -48,7 +47,7 @@ def _require_no_loss(index: ExperimentIndex, source: Path, target: Path) -> None
 
     def results(index: ExperimentIndex, *folders: Path) -> int:
         return sum(
-            any(RunFolder.of(at, run).state() in _CURRENT for at in folders) for run in _digests([index])
+            any(RunFolder.of(at, run).state() in CURRENT for at in folders) for run in _digests([index])
         )
 
     if index.name in indexed_names(target):
@@ -66,8 +65,8 @@ def _should_replace(run: RunFolder, copy: RunFolder, bits: int) -> bool:
     ours, theirs = run.state(), copy.state()
     if theirs == "running" or run.record() is None or run.is_damaged():
         return False
-    if theirs in _CURRENT and (held := copy.bits()):
-        return ours in _CURRENT and not copy.metrics_file.exists() and min(bits, run.bits()) >= held
+    if theirs in CURRENT and (held := copy.bits()):
+        return ours in CURRENT and not copy.metrics_file.exists() and min(bits, run.bits()) >= held
     return theirs != "stale" or ours != "failed"
 
 

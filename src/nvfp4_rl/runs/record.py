@@ -1,6 +1,5 @@
 """One run's folder, `runs/<digest>/`: its record, its metrics, its log, its lock and its checkpoint."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +21,14 @@ from nvfp4_rl.runs.files import (
 )
 from nvfp4_rl.runs.packed import LOSSLESS, Packed, is_whole, read_packed, write_packed
 from nvfp4_rl.spec.errors import InputError
+from nvfp4_rl.spec.sources import sha256_of
 
 # Raised whenever a change alters what a run computes. Runs with a lower number are reported as stale.
 NUMERICS = 1
 
 Row = Mapping[str, float]
 State = Literal["missing", "running", "interrupted", "finished", "diverged", "failed", "stale"]
+CURRENT: tuple[State, ...] = ("finished", "diverged")  # a result, and one that this release would compute
 
 
 class Record(Stored):
@@ -86,21 +87,27 @@ class RunFolder:
         if not self.record_file.exists():
             return None
         try:
-            record = read_stored(self.record_file, Record)
-            if record.status != "finished" or self.metrics_file.exists() or self._has_packed():
-                return record
-            cut = self.packed_file.exists()
-            error = f"{self.packed_file} is cut short" if cut else f"{self.metrics_file} is missing"
+            return self._sound_record()
         except DamagedError as damage:
-            error = str(damage)
-        return Record(status="failed", steps=0, error=error, numerics=None, device="unknown", config={})
+            return Record(
+                status="failed", steps=0, error=str(damage), numerics=None, device="unknown", config={}
+            )
 
     def is_damaged(self) -> bool:
         """Whether `record` speaks of the files, and not of the run."""
         try:
-            return self.record_file.exists() and self.record() != read_stored(self.record_file, Record)
+            if self.record_file.exists():
+                self._sound_record()
         except DamagedError:
             return True
+        return False
+
+    def _sound_record(self) -> Record:
+        record = read_stored(self.record_file, Record)
+        if record.status != "finished" or self.metrics_file.exists() or self._has_packed():
+            return record
+        cut = self.packed_file.exists()
+        raise DamagedError(f"{self.packed_file} is cut short" if cut else f"{self.metrics_file} is missing")
 
     def write_record(self, record: Record) -> None:
         write_stored(self.record_file, record)
@@ -175,7 +182,7 @@ class RunFolder:
         return self.packed_file.exists() and is_whole(self.packed_file)
 
     def _record_digest(self) -> str:
-        return hashlib.sha256(self.record_file.read_bytes()).hexdigest() if self.record_file.exists() else ""
+        return sha256_of(self.record_file) if self.record_file.exists() else ""
 
     @contextmanager
     def claim(self, wait: bool = False) -> Iterator[bool]:

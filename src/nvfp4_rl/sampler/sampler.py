@@ -4,7 +4,6 @@ Unless a run asks for drift or a fused norm, nothing is done to make it differ f
 recipe and from decoding with a KV cache, which rounds differently from one pass over the whole sequence.
 """
 
-import copy
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AutoModelForCausalLM
-from transformers.initialization import no_init_weights
 
 from nvfp4_rl.kernels import Quantized
 from nvfp4_rl.layers.apply import prepare_engine
 from nvfp4_rl.layers.architectures.norms import fuse_norms
+from nvfp4_rl.layers.blank import blank_model
 from nvfp4_rl.layers.graphs import can_record
 from nvfp4_rl.layers.routing import Routing
 from nvfp4_rl.sampler.decode import Request, decode
@@ -57,10 +55,8 @@ class Sampler:
     """It has no weights until the first `load_weights`. `static` defaults to true on a GPU, where it can."""
 
     def __init__(self, config: Any, recipe: Recipe, device: torch.device, static: bool | None = None) -> None:
-        with no_init_weights(), device:
-            model = AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=torch.bfloat16)
-        model.tie_weights()
-        self.model, self.device = model.eval().requires_grad_(False), device
+        model = blank_model(config, device).requires_grad_(False)
+        self.model, self.device = model, device
         _, self.matmuls = prepare_engine(model, recipe, "sampler")
         if getattr(config, FUSED_NORM_KEY, False):
             fuse_norms(model)

@@ -9,10 +9,8 @@ from nvfp4_rl.spec.recipe_yaml import recipe_data
 
 PLUGIN = "nvfp4_rl.training.plugin"
 RECIPE_KEY = "nvfp4_rl_recipe"  # in the model's `override_config`: a built-in recipe's name, or JSON
-OUTLIERS_KEY, FUSED_NORM_KEY = (
-    "nvfp4_rl_outliers",
-    "nvfp4_rl_fused_norm",
-)  # there too: the settings of those names
+OUTLIERS_KEY = "nvfp4_rl_outliers"  # there too, the setting `outliers`
+FUSED_NORM_KEY = "nvfp4_rl_fused_norm"  # and `fused_norm`
 ROLLOUT_NAME = "nvfp4_rl"
 
 

@@ -4,16 +4,14 @@ Two runs soon differ in their weights and their samples, so their gradient norms
 of the trainer's model take the run's own batch, and nothing but the recipe differs. The run is left as it was.
 """
 
-import copy
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
-from transformers import AutoModelForCausalLM
-from transformers.initialization import no_init_weights
 
 from nvfp4_rl.layers.apply import prepare_engine
+from nvfp4_rl.layers.blank import blank_model
 from nvfp4_rl.layers.routing import Routing
 from nvfp4_rl.spec.recipe import Recipe
 from nvfp4_rl.spec.run import Run
@@ -48,14 +46,11 @@ class GradientCheck:
         return gradients
 
     def _model(self, recipe: Recipe) -> Any:
-        with no_init_weights(), self._device:
-            config = copy.deepcopy(self._engine.model_config.hf_config)
-            model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        model.tie_weights()
+        model = blank_model(self._engine.model_config.hf_config, self._device)
         prepare_engine(model, recipe, "trainer")
         if self._settings.routing_replay:
             Routing(model).allow_replay()
-        return model.eval()
+        return model
 
     def _summed_gradient(self, model: Any, batch: TensorDict) -> Tensor:
         """At the weights that scored the batch no ratio is clipped, and GRPO's gradient is the policy gradient."""

@@ -80,9 +80,8 @@ class RecipeEngine(FSDPEngineWithLMHead):
             self.replayed = can_record(module, stand_in.matmuls)
         if self.replayed:
             module.forward, self.weights_changed = stand_in.forward, stand_in.weights_changed
-            module.train = lambda mode=True: (
-                module
-            )  # the masters compute nothing, so their mode means nothing
+            # The masters compute nothing, so their mode means nothing.
+            module.train = lambda mode=True: module
             self.applied, self.matmuls = stand_in.applied, stand_in.matmuls
             return module
         self.applied, self.matmuls = prepare_engine(module, recipe, "trainer")

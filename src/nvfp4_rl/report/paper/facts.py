@@ -25,7 +25,6 @@ def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
         for run in results.results_of(arm.name)
     }
     return {
-        "runs": len(runs),
         "runs_at": Counter(scale for scale, _ in runs),
         "diverged": sum(run.status == "diverged" for run in runs.values()),
         "answers": {answer.claim.key: _answer(answer) for answer in answers},
