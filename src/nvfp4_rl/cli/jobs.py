@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nvfp4_rl.cli.exits import guarded
-from nvfp4_rl.cli.tuning import tune_process
+from nvfp4_rl.cli.tuning import lasting, tune_for_reports, tune_process
 from nvfp4_rl.runs.matrix import Entry, Matrix
 from nvfp4_rl.runs.probe import read_probe
 from nvfp4_rl.runs.probe_jobs import ProbeJobs
@@ -36,7 +36,7 @@ def train(request: Request, *experiments: str) -> None:
 
     if pending():
         tune_process()
-        with quietly():
+        with quietly(), lasting():
             from nvfp4_rl.training.worker import work
 
         # Listed again, because other workers have gone on during the import.
@@ -117,6 +117,8 @@ def _main() -> int:
         function.__name__: function
         for function in (train, collect, tables, figure, fit, page, probe, probe_figures)
     }
+    if jobs[job] not in (train, probe):
+        tune_for_reports()
     jobs[job](Request.model_validate_json(request), *arguments)
     return 0
 

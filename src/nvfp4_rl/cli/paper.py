@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from nvfp4_rl.cli.tuning import tune_for_reports
 from nvfp4_rl.spec.locations import PAPER, PUBLISHED
 
 
@@ -14,6 +15,7 @@ def paper(out: Path = Path("results/paper")) -> int:
     Args:
         out: The folder for paper.pdf and claims.csv.
     """
+    tune_for_reports()
     from nvfp4_rl.report.paper.build import write_paper
 
     answers = write_paper(PAPER, PUBLISHED, out)

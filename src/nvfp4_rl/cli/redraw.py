@@ -4,7 +4,6 @@ Snakemake starts Python for every job, and importing pandas and matplotlib takes
 Here they are imported once, and a process for each core takes job after job. The jobs and their logs are the rules'.
 """
 
-import gc
 import multiprocessing
 import signal
 import sys
@@ -21,6 +20,7 @@ from typing import Any
 from nvfp4_rl.cli import jobs
 from nvfp4_rl.cli.exits import guarded
 from nvfp4_rl.cli.hooks import fitted_probes
+from nvfp4_rl.cli.tuning import lasting, tune_for_reports
 from nvfp4_rl.runs.index import read_index
 from nvfp4_rl.runs.probe_jobs import ProbeJobs
 from nvfp4_rl.runs.request import Request
@@ -33,8 +33,6 @@ _SHARED_IMPORTS = (
     "matplotlib.backends.backend_pdf",
     "matplotlib.backends.backend_svg",
 )
-# Figures are millions of small objects, and at its default pace the collector takes a tenth of the time.
-_OBJECTS_PER_COLLECTION = 200_000
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,9 @@ class _Job:
 def redraw(request: Request) -> bool:
     """Make all that the rule `all` asks for. A job that fails stops no other. True if none did."""
     todo = _jobs(request)
-    for module in _SHARED_IMPORTS:
-        import_module(module)
+    with lasting():
+        for module in _SHARED_IMPORTS:
+            import_module(module)
     taken, done = _PROCESSES.Value("i", 0), _PROCESSES.RawArray("b", len(todo))
     workers = [
         _PROCESSES.Process(target=_work, args=(todo, taken, done))
@@ -98,8 +97,7 @@ def _work(todo: Sequence[_Job], taken: "Synchronized[int]", done: MutableSequenc
     """It waits for no other process, so it ends by itself even if the command is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that no half-written file is left
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    tune_for_reports()
     while True:
         with taken.get_lock():
             position = taken.value

@@ -1,6 +1,12 @@
-"""Process-wide settings that PyTorch reads once, as it is imported."""
+"""Process-wide settings, of PyTorch and of the garbage collector. Only our commands may change them."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Figures are millions of small objects, and at its default pace the collector takes a tenth of the time.
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 def tune_process() -> None:
@@ -9,3 +15,19 @@ def tune_process() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # PyTorch's idle threads would otherwise spin on the cores that our kernels' threads need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def tune_for_reports() -> None:
+    """Collect garbage seldom. Not for a process whose garbage may hold tensors."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For imports, whose objects stay until the exit. Searching them for garbage takes a third of verl's start-up."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
