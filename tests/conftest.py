@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from nvfp4_rl.cli.tuning import lasting, tune_process
+
+tune_process()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -15,6 +18,17 @@ def test_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("NVFP4_RL_TEST_DATA does not name a folder of test data")
     return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting():
+        return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    """The slow tests start first, so that the workers end together."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 def test_the_gpu_kernels_pass_in_the_interpreter():
     """Triton chooses its interpreter when it is imported, so these tests need a process of their own."""
     pytest.importorskip("triton")
