@@ -3,13 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: matrix figures test lint
+.PHONY: matrix figures published published-gpu published-laptop published-paper test lint
 
 matrix: $(VENV)/installed
 	$(BIN)/nvfp4-rl run
 
 figures: $(VENV)/installed
 	$(BIN)/nvfp4-rl figures
+
+# Every table, figure and page of results/published, and the paper, from its records.
+published: $(VENV)/installed
+	@$(MAKE) --no-print-directory --jobs 3 published-gpu published-laptop published-paper
+
+published-gpu:
+	$(BIN)/nvfp4-rl figures --results results/published --scale gpu > /dev/null
+
+# With its experiments named, this call leaves the probes to the other.
+published-laptop:
+	$(BIN)/nvfp4-rl figures --results results/published $(basename $(notdir $(wildcard results/published/laptop/index/*))) > /dev/null
+
+published-paper:
+	$(BIN)/nvfp4-rl paper --out results/published
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

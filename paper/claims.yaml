@@ -151,6 +151,10 @@ claims:
     says: It earns less reward than the RL recipe
     <<: *argued
     evidence: {experiment: pretraining-recipe, claim: 1}
+  7c:
+    says: It has a larger gradient norm
+    <<: *ours
+    evidence: {experiment: pretraining-recipe, claim: 2}
   8a:
     says: A per-tensor activation scale makes a token depend on other tokens
     <<: *argued
@@ -186,6 +190,18 @@ claims:
     says: On top of staleness, it lowers the final reward further
     <<: *argued
     evidence: {experiment: staleness, claim: 3}
+  11c:
+    says: The same, with importance sampling
+    <<: *ours
+    evidence: {experiment: margin-staleness, claim: 1}
+  11d:
+    says: Without importance sampling, staleness alone lowers the final reward
+    <<: *ours
+    evidence: {experiment: staleness, claim: 2}
+  11e:
+    says: Truncated importance sampling wins reward back
+    <<: *ours
+    evidence: {experiment: staleness, claim: 4}
   12a:
     says: Exported from BF16 with no calibration, a model keeps its pass@1, within 0.05
     <<: *argued
@@ -212,6 +228,10 @@ claims:
     source: 4BL
     basis: conjectured
     evidence: {experiment: formats, claim: 1}
+  13b:
+    says: Under them, NVFP4 weights have a narrower gap than MXFP4 weights
+    <<: *ours
+    evidence: {experiment: formats, claim: 2}
   14:
     says: A sampler that makes other four-over-six choices opens a gap
     <<: *argued

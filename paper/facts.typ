@@ -19,6 +19,7 @@
   assert(answer.verdict == verdict, message: "claim " + key + " is now " + answer.verdict + "; rewrite this sentence")
   box(answer.effect.replace("-", "−").replace("×", ""))
 }
+#let bounds(key) = facts.answers.at(key).bounds
 // A comparison that no claim declared. `reading` is "lower", "higher" or "unclear": where its interval lies.
 #let contrast(experiment, arm, than, metric, reading) = {
   let found = facts.contrasts.at((experiment, arm, than, metric).join(" "))

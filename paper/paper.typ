@@ -30,5 +30,5 @@ and not whether a large run collapses.
 #figure(
   claims-table(),
   caption: [Every statement, as we reworded it to be testable, and its verdict. Under each stands its source (4BL is @bitter), whether that source measured it, and the
-    figure that it gives. "gpu" is training on the testbed, and "laptop" at the laptop scale. A ratio is marked ×. A benchmark's figure is a median, with no interval.],
+    figure that it gives. "gpu" is training on the testbed. A ratio is marked ×. A benchmark's figure is a median, with no interval.],
 ) <claims>

@@ -15,7 +15,7 @@
   ([QUADS], "quads", "asymmetric-residual=0.5"),
 )
 
-*Four bits cost reward, and nothing collapses.* No run diverged. The rollout-only arm's mean reward differs from BF16's by
+*Four bits cost reward, and at these settings nothing collapses.* No run diverged. The rollout-only arm's mean reward differs from BF16's by
 #effect("15", "supported") (@quads-curves). But most of that is the price of sampling in four bits, which is there before training begins
 (@trained). Evaluated in BF16, the weights that it trains differ from the BF16 arm's by
 #contrast("quads", "rollout-only", "bf16", "eval_bf16", "unclear") in pass\@1. Both recipes win most of that price back. The full symmetric recipe's mean reward
@@ -67,8 +67,11 @@ On Granite, which has no run to follow, we compare gradients on #facts.answers.a
 #num(mean(gradient("nvfp4-baseline").cosine)) under the naive backward pass and #num(mean(gradient("nvfp4-dequantized").cosine)) under the
 dequantized one, so most of the error comes from the forward pass that they share. In units of the squared norm of BF16's gradient,
 dequantizing changes the variance by #effect("2b", "supported"), which is the direction that @bitter reports, and the squared bias by #effect("2a", "inconclusive").
-In MXFP8 it changes the quantized pass's variance by #effect("5c", "inconclusive"), which does not survive correction. The pretraining recipe, with its
-4-bit backward pass, adds #effect("7a", "supported") to the dequantized pass's variance. At the laptop scale it changes the reward by #effect("7b", "inconclusive").
+In MXFP8 it changes the quantized pass's variance by #effect("5c", "inconclusive"), which does not survive correction.
+
+*The pretraining recipe,* with its 4-bit backward pass, adds #effect("7a", "supported") to the dequantized pass's variance. Against the full recipe it changes the testbed's mean reward
+by #effect("7b", "supported"), to #num(arm("pretraining-recipe", "pretraining").reward, digits: 3). Noise need not be the cause, since it also keeps no expert in BF16.
+Symmetric W4A4, which keeps none either, earns #num(arm("quads", "symmetric").reward, digits: 3) with the dequantized pass.
 
 *Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "supported"). The weights have a share in that, if narrowly shown: on both operands the error is
 #effect("3e", "supported") times that on the activations alone. On the small models we cannot show an effect. It multiplies the laptop model's error by #effect("3a", "inconclusive"), and the testbed's symmetric gap,
@@ -76,6 +79,6 @@ which is drift and not error, by #effect("3b", "inconclusive"). For a narrow gap
 With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.
 
-*Activation scales and formats,* at the laptop scale. Under exact engines, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
+*Activation scales and formats.* Under exact engines, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
 per-token scale leaves none, because the two sides batch different tokens. Their errors are not told apart: the ratio is #effect("8b", "inconclusive").
-MXFP8 activations with NVFP4 weights multiply the rollout-only gap by #effect("13", "supported").
+MXFP8 activations with NVFP4 weights multiply the rollout-only gap by #effect("13", "supported"), and leave it #effect("13b", "supported") times that of MXFP4 weights.

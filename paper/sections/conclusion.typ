@@ -5,9 +5,10 @@
 = Limits
 
 - *Scale.* We train a model of #num(probe("gpu").parameters / 1e6) million parameters for #facts.experiments.backward.steps steps, on one task,
-  mostly with responses of 16 tokens. @bitter trains on thousands, and our own runs suggest that length matters. Even with injected
+  mostly with responses of 16 tokens. @bitter trains on thousands, and our own runs show that length matters. Even with injected
   outliers, the testbed's rollout-only gap is #percent(rollout-only("gpu") / rollout-only("granite")) of Granite's. Granite is only probed.
-- *The gap is a proxy.* No recipe collapsed from a sound start, so we have not shown that a narrower gap prevents a collapse.
+- *The gap is a proxy.* Quantization broke runs only where the sampler was already poor before training. Staleness broke all recipes at the same
+  level. So we have not shown that a recipe's narrower gap prevents a collapse from a sound start.
 - *Seeds.* They vary the prompts and the sampling, and share one starting model and one set of held-out prompts, so the intervals say nothing
   about another model. An inconclusive verdict is no evidence of absence. Verdicts are corrected within an experiment or a probe, and not across the paper.
 - *Emulation.* Nothing ran on Blackwell. Injected drift stands in for a real pair of engines, and our engines' own drift comes from
@@ -18,7 +19,8 @@
 
 Measure before choosing. `nvfp4-rl probe` takes a model and the log-probabilities of the engine that will serve it.
 
-+ Do not quantize the sampler alone if outliers are large or, by our exploratory runs, if responses are long.
++ Do not quantize the sampler alone if outliers are large or responses are long.
++ If the sampler's weights can be stale, keep truncated importance sampling on, in any precision.
 + If the two engines can be made bit-exact, quantizing both alike makes the gap zero. Use per-token scales, and the same four-over-six choices.
 + If they cannot, do not count on symmetry. On Granite, under a drift as large as our engines' own, QUADS had a narrower gap than either symmetric
   NVFP4 recipe (@granite). On the testbed its pass\@1 differed from the full recipe's by only

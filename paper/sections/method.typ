@@ -25,12 +25,10 @@ a pretrained model.
 
 The learning rates were chosen in BF16, on seeds that the study does not use. An arm has #facts.experiments.quads.planned_seeds seeds, or
 #study.planned_seeds in the test of the backward pass, of #study.steps steps on one H100, and BF16 raises the held-out pass\@1 from
-#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). The experiments share #facts.runs_at.gpu distinct runs. A few claims rest instead on the _laptop_ scale: a model
-of the same shape with no injected outliers, single walks, and #facts.experiments.formats.planned_seeds seeds of
-#facts.experiments.formats.steps steps on a CPU.
+#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). The experiments share #facts.runs_at.gpu distinct runs.#given(facts.runs_at.keys() == ("gpu",))
 
 *Probes.* Without training, we score the same responses under each recipe, and compare gradients on the same batches. We probe
-both small models, and #raw(granite.model) on GSM8K questions.
+the testbed; the _laptop_ model, which has its shape but walks single paths and has no injected outliers; and #raw(granite.model) on GSM8K questions.
 
 #let outliers(it) = {
   let sizes = (it.outliers.gate_up + it.outliers.down).sorted()
@@ -63,6 +61,8 @@ share of one side's attention outputs.
 norms are compared as ratios. A claim is _supported_ or _contradicted_ by a two-sided test at 5%, after Holm's correction
 within its experiment or probe; otherwise it is _inconclusive_. "Matches" needs two one-sided tests against a margin, which is 0.02 for
 a reward. A cure is _not testable_ where the control shows no disease. A spike is a gradient norm above three times the median of the 20
-before it. The testbed's settings, seeds and claims were committed before it ran, though after most of the same experiments had run at the
-laptop scale. Granite's gradients and four-over-six were probed after smaller tests had been inconclusive, at sizes fixed beforehand. A verdict on fewer seeds than were planned is _exploratory_. So is any comparison in the text that @claims does not list: those
+before it. The testbed's settings, seeds and claims were committed before it ran, though after most of the same experiments had run briefly on the
+laptop model. Granite's gradients and four-over-six were probed after smaller tests had been inconclusive, at sizes fixed beforehand. Every arm has all of its planned seeds.#given(
+  facts.answers.values().all(answer => "exploratory" not in answer.notes),
+) A comparison in the text that @claims does not list is _exploratory_: those
 were chosen afterwards, and are not corrected.

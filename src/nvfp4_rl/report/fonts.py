@@ -17,16 +17,16 @@ _LAYOUT_TABLES = ("GSUB", "GPOS", "GDEF", "MATH", "kern")
 
 def text_inches(text: str, font: FontProperties) -> float:
     """The width of a line in the current style."""
-    return _inches(text, font.copy(), (findfont(font), mpl.rcParams["text.hinting"]))
+    return _inches(text, font.copy(), findfont(font), mpl.rcParams["text.hinting"])
 
 
 @lru_cache(maxsize=1024)
-def _inches(text: str, font: FontProperties, style: object) -> float:
-    """Glyphs are fitted to pixels, so a text is a little wider at some resolutions than at others.
+def _inches(text: str, font: FontProperties, file: str, hinting: str) -> float:
+    """Hinting fits glyphs to pixels, so a text is then a little wider at some resolutions than at others.
 
-    `style` is what else the width depends on, for the cache's key.
+    `file` is there for the cache's key.
     """
-    renderers = [RendererAgg(1, 1, dpi) for dpi in (100, 150, 600)]
+    renderers = [RendererAgg(1, 1, dpi) for dpi in ((150,) if hinting == "no_hinting" else (100, 150, 600))]
     return max(each.get_text_width_height_descent(text, font, False)[0] / each.dpi for each in renderers)
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -30,12 +31,12 @@ _PANEL_EMS, _HANDLE_EMS, _HANDLE_PAD_EMS, _COLUMN_EMS = 12, 2.6, 0.5, 1.4
 _ROW_ASPECT = 1.8
 # More than this would crowd the panels off the page. The files beside a figure hold everything.
 _MOST_ENTRIES, _MOST_LINES = 40, 12
-_METADATA: dict[str, dict[str, str | None]] = {
-    "svg": {"Date": None},
-    "pdf": {"CreationDate": None},
-    "png": {},
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},  # half the default's time, for a twentieth more bytes
 }
-FORMATS = tuple(_METADATA)
+FORMATS = tuple(_SAVE_OPTIONS)
 
 
 def compose(
@@ -126,7 +127,7 @@ def save(figure: Figure, path: Path) -> None:
     """Write the figure in the format of the path's suffix, with no date. The style must still be applied."""
     kind = path.suffix.removeprefix(".")
     with replacing(path) as scratch, embedding_only_glyphs():
-        figure.savefig(scratch, format=kind, metadata=_METADATA[kind])
+        figure.savefig(scratch, format=kind, **_SAVE_OPTIONS[kind])
 
 
 def _legend_width(widths: Sequence[float], columns: int) -> float:

@@ -6,8 +6,8 @@ from typing import Any
 from nvfp4_rl.analysis.contrast import contrast
 from nvfp4_rl.analysis.published import Published
 from nvfp4_rl.analysis.reduce import arm_values
-from nvfp4_rl.analysis.summary import standard_measure
 from nvfp4_rl.report.numbers import effect_text
+from nvfp4_rl.report.paper.facts import measures_of
 from nvfp4_rl.spec.errors import InputError
 
 _CALL = re.compile(r"contrast\(" + r'\s*"([^"]+)",' * 4)
@@ -19,11 +19,11 @@ def contrasts_in(source: str, published: Published) -> dict[str, dict[str, Any]]
 
 def _contrast(published: Published, experiment: str, arm: str, than: str, metric: str) -> dict[str, Any]:
     """reading: which side of no effect the interval lies on."""
-    results, measure = published.experiments.get(experiment), standard_measure(metric)
+    results = published.experiments.get(experiment)
     if (
         results is None
         or not {arm, than} <= {each.name for each in results.arms}
-        or metric not in results.metrics
+        or (measure := measures_of(results).get(metric)) is None
     ):
         raise InputError(
             f"the paper compares the {metric} of {arm} and {than} in {experiment}, "

@@ -51,6 +51,7 @@ def _answer(answer: Answer) -> dict[str, Any]:
         "scale": answer.scale,
         "metric": answer.metric,
         "effect": answer_text(answer).replace("x", "\N{MULTIPLICATION SIGN}"),
+        "bounds": [None if math.isnan(x) else x for x in (answer.effect.low, answer.effect.high)],
         "count": answer.count,
         "unit": answer.unit,
         "diverged": answer.diverged,
@@ -58,13 +59,18 @@ def _answer(answer: Answer) -> dict[str, Any]:
     }
 
 
-def _experiment(results: ExperimentResults) -> dict[str, Any]:
-    measures = {metric: standard_measure(metric) for metric in results.metrics} | {
+def measures_of(results: ExperimentResults) -> dict[str, Measure]:
+    """By the names that the paper's text gives them."""
+    return {metric: standard_measure(metric) for metric in results.metrics} | {
         "eval_before": UNTRAINED,
         "served_before": Measure("eval_rollout", "last", BEFORE_TRAINING),
         "largest_gap": Measure("logprob_gap_max", "max"),
         "spikes": Measure("grad_norm", "spikes"),
     }
+
+
+def _experiment(results: ExperimentResults) -> dict[str, Any]:
+    measures = measures_of(results)
     return {
         **results.index.model_dump(include={"scale", "model", "planned_seeds"}),
         "steps": max((run.steps or 0 for run in results.runs), default=0),
