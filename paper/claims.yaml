@@ -187,7 +187,7 @@ claims:
     <<: *argued
     evidence: {experiment: staleness, claim: 1}
   11b:
-    says: On top of staleness, it lowers the final reward further
+    says: With a sync every 32 steps and no importance sampling, it lowers the final reward further
     <<: *argued
     evidence: {experiment: staleness, claim: 3}
   11c:
@@ -195,11 +195,11 @@ claims:
     <<: *ours
     evidence: {experiment: margin-staleness, claim: 1}
   11d:
-    says: Without importance sampling, staleness alone lowers the final reward
+    says: Without it, that staleness alone lowers the final reward
     <<: *ours
     evidence: {experiment: staleness, claim: 2}
   11e:
-    says: Truncated importance sampling wins reward back
+    says: Truncated importance sampling wins that reward back
     <<: *ours
     evidence: {experiment: staleness, claim: 4}
   12a:

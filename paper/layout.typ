@@ -32,7 +32,7 @@
   table.hline(stroke: 0.7pt),
 )
 
-#let side-by-side(..images) = grid(columns: (1fr, 1fr), align: bottom, row-gutter: 0.6em, ..images)
+#let side-by-side(..images) = grid(columns: (1fr, 1fr), align: bottom, gutter: 0.6em, ..images)
 
 #let claims-table() = {
   let colours = ("supported": rgb("#00694d"), "contradicted": rgb("#b04a00"))

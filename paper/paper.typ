@@ -25,7 +25,7 @@ and not whether a large run collapses.
 
 #bibliography("sources.yaml", title: [Sources])
 
-#pagebreak()
+#v(1.5em)
 #show figure: set block(breakable: true)
 #figure(
   claims-table(),

@@ -61,7 +61,7 @@ QUADS's own claim is that symmetric W4A4 is worse than a W4A16 trainer even with
       (label, fixed(it.bits_per_weight, 1), ..gaps, fixed(100 * it.drifted.truncated.first(), 2) + "%")
     }),
   ),
-  caption: [Granite, as means over #granite.entropy.len() prompts. The error is the sampler's gap against BF16. The last column is the
+  caption: [Granite, as means over #granite.entropy.len() prompts. The error is the sampler's gap against BF16, and the zeros are by construction. The last column is the
     share of tokens whose importance weight exceeds #granite.threshold under drift.],
 ) <granite>
 

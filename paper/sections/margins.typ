@@ -54,6 +54,6 @@ gap: with a sync every eighth step it multiplies it by #effect("11a", "supported
 changes the trained weights' pass\@1 by #effect("11c", "inconclusive").
 
 What decides at that staleness is truncated importance sampling. Without it, #broken(uncorrected.bf16-uncorrected, 32) BF16 seeds are broken, and turning it on changes the pass\@1 by
-#effect("11e", "supported"). Without it, #broken(uncorrected.bf16-uncorrected, 8) is broken even with a sync every eighth step. Whether four bits make
-such a collapse worse is open: #broken(uncorrected.rollout-only-uncorrected, 32) rollout-only seeds are broken at 32 steps, and the difference from BF16 is
+#effect("11e", "supported"). Uncorrected BF16 also loses #broken(uncorrected.bf16-uncorrected, 8) seeds with a sync every 8 steps, but #broken(uncorrected.bf16-uncorrected, 16) at 16, so we
+find no sharp threshold. Whether four bits make such a collapse worse is open: uncorrected, #broken(uncorrected.rollout-only-uncorrected, 32) rollout-only seeds are broken at 32 steps, and the difference from BF16 is
 #effect("11b", "inconclusive").

@@ -34,6 +34,7 @@ _AXIS_LABELS = {
     "drift": "Injected drift",
     "outliers": "Injected outliers",
     "max_response_tokens": "Longest response, in tokens",
+    "sync_every": "Steps between weight syncs",
 }
 
 
