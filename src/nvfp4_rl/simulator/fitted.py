@@ -114,7 +114,8 @@ class Check(Stored):
 class Dynamics(Stored):
     """All that is fitted to runs with a stale sampler.
 
-    rewards: the mean reward of each step in BF16 with current weights. trend: a parabola through them.
+    rewards: the mean reward of each step in BF16 with current weights.
+    trend: a parabola through them, in the logarithm of the step, since learning slows down.
     """
 
     setting: str

@@ -62,7 +62,7 @@ def fit_dynamics(arms: Sequence[Arm]) -> Dynamics | None:
         setting=f"{index.model}, {index.task}; {index.scale} scale; {seeds}; {len(steps)} steps",
         laws=laws,
         rewards=tuple(rewards),
-        trend=tuple(np.polyval(np.polyfit(steps, rewards, 2), steps)),
+        trend=tuple(np.polyval(np.polyfit(np.log(steps), rewards, 2), np.log(steps))),
         checks=tuple(checks),
     )
 
