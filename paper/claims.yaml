@@ -22,6 +22,14 @@ claims:
     says: With outliers of x16, the naive backward pass causes spikes
     <<: *ours
     evidence: {experiment: margin-outliers, claim: 3}
+  1e:
+    says: The dequantized backward pass lowers the largest gradient norm
+    <<: *ours
+    evidence: {experiment: backward, claim: 3}
+  1f:
+    says: With it alone, symmetric W4A4 keeps the reward of BF16
+    <<: *ours
+    evidence: {experiment: backward, claim: 4}
   2a:
     says: The dequantized backward pass has less bias, taken against BF16's gradient
     <<: *4bl
@@ -80,6 +88,10 @@ claims:
     says: There, it does so more on both operands than on the activations alone
     <<: *ours
     evidence: {<<: *four-over-six, arm: recipes/both/error, than: recipes/activations/error}
+  3f:
+    says: It raises the reward
+    <<: *ours
+    evidence: {experiment: four-over-six, claim: 2}
   4a:
     says: Shared experts in BF16 narrow the gap
     <<: *4bl
@@ -122,6 +134,10 @@ claims:
     says: Along a run, its gradient is nearer to BF16's than the quantized one's
     <<: *ours
     evidence: {experiment: same-batch-mxfp8, claim: 1}
+  5e:
+    says: Against BF16's, its norm grows less than the high-precision one's
+    <<: *ours
+    evidence: {experiment: same-batch-mxfp8, claim: 2}
   6a:
     says: The three fixes together remove the spikes
     <<: *4bl
@@ -282,6 +298,10 @@ claims:
     says: With outliers of x16, QUADS reaches a higher pass@1 than the full symmetric recipe
     <<: *ours
     evidence: {experiment: margin-outliers, claim: 2}
+  17f:
+    says: In training, injected drift leaves symmetric W4A4 a wider gap than BF16
+    <<: *ours
+    evidence: {experiment: drift, claim: 1}
   18a:
     says: A W4A16 trainer alone is less accurate than BF16
     <<: *quads
@@ -320,3 +340,7 @@ claims:
     says: With the most drift, it has a wider one
     <<: *ours
     evidence: {experiment: drift, claim: 3}
+  20d:
+    says: With batch-invariant engines, the full recipe keeps the reward of BF16
+    <<: *ours
+    evidence: {experiment: exact, claim: 2}

@@ -29,6 +29,6 @@ and not whether a large run collapses.
 #show figure: set block(breakable: true)
 #figure(
   claims-table(),
-  caption: [Every statement, as we reworded it to be testable, and its verdict. Under each stands its source (4BL is @bitter), whether that source measured it, and the
+  caption: [Every statement, as we reworded it to be testable, and its verdict. No comparison that the testbed's experiments declared is left out. Under each stands its source (4BL is @bitter), whether that source measured it, and the
     figure that it gives. "gpu" is training on the testbed. A ratio is marked ×. A benchmark's figure is a median, with no interval.],
 ) <claims>

@@ -62,6 +62,7 @@ reference because a quantized network has no true gradient. The naive gradient's
 #num(arm("same-batch", "naive").gradient_error) of its norm, and dequantizing multiplies that by #effect("2e", "inconclusive"). The peak of the ratio
 of the norms changes by a factor of #effect("1c", "inconclusive"). SGD exposes no difference either: the ratio of the two passes'
 gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass's distance is #effect("5d", "inconclusive") times the quantized one's.
+With the dequantized pass as its only fix, symmetric W4A4 does not keep BF16’s reward: it differs by #effect("1f", "contradicted").
 
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
 On Granite, which has no run to follow, we compare gradients on #facts.answers.at("2b").count batches, with a stand-in for the advantage. The cosine with BF16’s gradient is
@@ -80,6 +81,6 @@ which is drift and not error, by #effect("3b", "inconclusive"). For a narrow gap
 With exact engines, a sampler that compares absolute errors and uses another scale range opens a gap of #effect("14", "supported"), which is
 #num(arm("exact", "other-choices").logprob_gap / arm("exact", "ordinary").logprob_gap) times that of our ordinary engines.
 
-*Activation scales and formats.* Under exact engines, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
+*Activation scales and formats.* Under exact engines, in short runs, a per-tensor activation scale leaves a gap of #effect("8a", "supported") where a
 per-token scale leaves none, because the two sides batch different tokens. Their errors are not told apart: the ratio is #effect("8b", "inconclusive").
 MXFP8 activations with NVFP4 weights multiply the rollout-only gap by #effect("13", "supported"), and leave it #effect("13b", "supported") times that of MXFP4 weights.

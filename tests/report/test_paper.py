@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from string import ascii_lowercase
 
 import pandas as pd
 import pytest
@@ -66,14 +67,22 @@ def test_a_figure_without_results_is_an_error(source):
 
 def test_every_published_claim_has_a_row():
     claims = pd.read_csv(PUBLISHED / "claims.csv", dtype=str).claim
-    assert {int(claim.rstrip("abcde")) for claim in claims} == set(range(1, 21))
+    assert {int(claim.rstrip(ascii_lowercase)) for claim in claims} == set(range(1, 21))
+
+
+def test_the_paper_leaves_out_no_comparison_that_the_study_declared():
+    declared, reported = (
+        set(pd.read_csv(path, dtype=str)[["verdict", "effect", "low", "high"]].itertuples(index=False))
+        for path in (PUBLISHED / "gpu/claims.csv", PUBLISHED / "claims.csv")
+    )
+    assert declared and declared <= reported
 
 
 def test_the_readme_gives_the_computed_verdicts():
     answers = answer_claims(read_study(PAPER / "claims.yaml"), Published(PUBLISHED))
     computed = {each.claim.key: (each.scale, each.verdict, answer_text(each)) for each in answers}
     rows = re.findall(
-        r"^\| (\d+[a-e]?) \|.*\| (.+) \| (.+) \| (.+) \|$", (ROOT / "README.md").read_text(), re.M
+        r"^\| (\d+[a-z]?) \|.*\| (.+) \| (.+) \| (.+) \|$", (ROOT / "README.md").read_text(), re.M
     )
     assert len(rows) > 5
     assert {key: tuple(rest) for key, *rest in rows} == {key: computed[key] for key, *_ in rows}
