@@ -10,6 +10,8 @@
   show heading: set block(above: 1.4em, below: 0.8em)
   show heading.where(level: 1): set text(size: 12.5pt)
   show heading.where(level: 2): set text(size: 11pt)
+  // Every single quote here is an apostrophe. After a digit, as in BF16's, Typst would set a prime.
+  show smartquote.where(double: false): "’"
   show raw: set text(size: 8.4pt)
   show figure.caption: it => align(left, text(size: 9pt, it))
   show figure.where(kind: table): set figure.caption(position: top)

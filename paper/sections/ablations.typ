@@ -15,11 +15,11 @@
   ([QUADS], "quads", "asymmetric-residual=0.5"),
 )
 
-*Four bits cost reward, and at these settings nothing collapses.* No run diverged. The rollout-only arm's mean reward differs from BF16’s by
+*Four bits cost reward, and at these settings nothing collapses.* No run diverged. The rollout-only arm's mean reward differs from BF16's by
 #effect("15", "supported") (@quads-curves). But most of that is the price of sampling in four bits, which is there before training begins
 (@trained). Evaluated in BF16, the weights that it trains differ from the BF16 arm's by
 #contrast("quads", "rollout-only", "bf16", "eval_bf16", "unclear") in pass\@1. Both recipes win most of that price back. The full symmetric recipe's mean reward
-differs from BF16’s by #effect("6b", "supported"), and QUADS's final pass\@1 by #effect("19", "supported"). Without its residual,
+differs from BF16's by #effect("6b", "supported"), and QUADS's final pass\@1 by #effect("19", "supported"). Without its residual,
 QUADS's differs by #effect("18a", "supported").
 
 #figure(
@@ -57,17 +57,17 @@ Granite it is #probe("granite").sensitivity.last.layers.len() layers of #probe("
 the naive backward pass has _fewer_: the difference is #effect("1a", "contradicted"). (A spike is relative to a run's own norm, which is higher in four bits.)#given(
   arm("backward", "naive").grad_norm > arm("backward", "bf16").grad_norm,
 ) So there is nothing here for the dequantized pass
-to cure. Spikes are rare, so at every tenth step we also took BF16’s gradient, at the same weights and on the same batch. It is the
+to cure. Spikes are rare, so at every tenth step we also took BF16's gradient, at the same weights and on the same batch. It is the
 reference because a quantized network has no true gradient. The naive gradient's distance from it is
 #num(arm("same-batch", "naive").gradient_error) of its norm, and dequantizing multiplies that by #effect("2e", "inconclusive"). The peak of the ratio
 of the norms changes by a factor of #effect("1c", "inconclusive"). SGD exposes no difference either: the ratio of the two passes'
 gradient norms is #effect("2c", "inconclusive"). In MXFP8, the dequantized pass's distance is #effect("5d", "inconclusive") times the quantized one's.
-With the dequantized pass as its only fix, symmetric W4A4 does not keep BF16’s reward: it differs by #effect("1f", "contradicted").
+With the dequantized pass as its only fix, symmetric W4A4 does not keep BF16's reward: it differs by #effect("1f", "contradicted").
 
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe").against_bf16
-On Granite, which has no run to follow, we compare gradients on #facts.answers.at("2b").count batches, with a stand-in for the advantage. The cosine with BF16’s gradient is
+On Granite, which has no run to follow, we compare gradients on #facts.answers.at("2b").count batches, with a stand-in for the advantage. The cosine with BF16's gradient is
 #num(mean(gradient("nvfp4-baseline").cosine)) under the naive backward pass and #num(mean(gradient("nvfp4-dequantized").cosine)) under the
-dequantized one, so most of the error comes from the forward pass that they share. In units of the squared norm of BF16’s gradient,
+dequantized one, so most of the error comes from the forward pass that they share. In units of the squared norm of BF16's gradient,
 dequantizing changes the variance by #effect("2b", "supported"), which is the direction that @bitter reports, and the squared bias by #effect("2a", "inconclusive").
 In MXFP8 it changes the quantized pass's variance by #effect("5c", "inconclusive"), which does not survive correction.
 
