@@ -189,6 +189,7 @@ class ProbeResult(Stored):
     parameters: int
     layers: int
     part: Part = "experts"  # whose inputs and gradients were measured
+    shared_experts: bool = True  # False if the model is known to have none
     data: str
     data_sha256: str | None
     seed: int

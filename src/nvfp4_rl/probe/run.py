@@ -83,6 +83,7 @@ def run_probe(
         parameters=shape.parameters,
         layers=model.layers,
         part=engine.part,
+        shared_experts=model.architecture.shared_experts,
         data=prompts.name,
         data_sha256=prompts.sha256,
         seed=sizes.seed,

@@ -195,16 +195,12 @@ def gaps_of_runs(arms: Sequence[Arm], setting: str) -> Gaps | None:
 
 def gaps_of_probe(probe: ProbeResult) -> Gaps | None:
     """With the probe's injected drift, since on one engine a symmetric recipe has no gap by construction."""
-    results = {_PROBED[each.name]: each for each in probe.recipes if each.name in _PROBED}
-    last_only = {
-        each.bytes for terms, each in results.items() if "bf16_last" in terms and "shared_bf16" not in terms
+    absent = set() if probe.part == "experts" and probe.shared_experts else {"shared_bf16"}
+    measured = {
+        tuple(term for term in _PROBED[each.name] if term not in absent): fmean(each.drifted.gap)
+        for each in probe.recipes
+        if each.name in _PROBED
     }
-    measured = {}
-    for terms, each in results.items():
-        # A model has no shared experts if it is dense, or if keeping them in BF16 costs no bytes.
-        shared = probe.part == "experts" and each.bytes not in last_only
-        kept = tuple(term for term in terms if term != "shared_bf16" or shared)
-        measured[kept] = fmean(each.drifted.gap)
     # A probe trains nothing, so the backward pass cannot change its gaps.
     if (plain := measured.get(("nvfp4",))) is not None:
         measured.setdefault(("nvfp4", "dequantized"), plain)
