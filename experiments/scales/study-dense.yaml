@@ -12,6 +12,7 @@ steps: 400
 learning_rate: {adam: 3e-4, sgd: 0.1}
 eval_prompts: 1024
 eval_every: 50
+fused_norm: true  # as in real engines. Without it, the two round almost exactly alike
 
 device: cuda
 workers: 16

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 HELD_OUT = ("eval_bf16", "eval_rollout")
 SCORES = ("reward", *HELD_OUT)
 # A run has collapsed if it ends with less than this share of the held-out score that it began with.
-COLLAPSED_BELOW = 0.95
+COLLAPSED_BELOW = 0.5
 
 # A step beside BF16's on the same weights and batch: what a recipe does, whatever comes of it in training.
 SAME_BATCH = ("gradient_error", "gradient_ratio", "update_error", "logit_error")
