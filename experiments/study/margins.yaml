@@ -1,5 +1,5 @@
-# For the study scale. Every arm gets the same search, over rates that are 1.5 times apart. It starts at 1e-3, goes down while most
-# seeds collapse and up while most hold, and ends when that changes. Each list holds the rates that its search has reached.
+# For the study scale. Every arm gets the same rates. BF16 and the sampler alone both held at the lowest and both collapsed at the
+# highest, so the middle one was added after their results were known. An arm that never changes gets a bound in place of a margin.
 question: At what learning rate does each recipe collapse, with attention and the KV cache in four bits too?
 default: false
 seeds: {study: 5}
@@ -10,35 +10,35 @@ recipes:
 arms:
   bf16:
     label: BF16
-    sweep: {learning_rate: [1e-3]}
+    sweep: &rates {learning_rate: [6.7e-4, 8.2e-4, 1e-3]}
   sampler-alone:
     label: NVFP4 sampler alone
     recipe: sampler-alone
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
   uncorrected:
     label: No importance weights
     recipe: sampler-alone
     importance_sampling: off
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
   centering:
     label: Score centering alone
     recipe: sampler-alone
     score_centering: true
     importance_sampling: off
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
   nvfp4-full:
     label: Full NVFP4 recipe
     recipe: full
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
   quads:
     label: QUADS
     recipe: asymmetric
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
   exact:
     label: Full recipe in exact mode
     recipe: full
     exact: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: *rates
 figures:
   - {x: learning_rate, y: collapsed}
   - {x: learning_rate, y: eval_bf16, reduce: last}
