@@ -67,7 +67,7 @@ def test_the_interval_covers_the_true_margin(runs, slope):
 
 
 def test_runs_that_fell_or_diverged_count_and_failed_ones_do_not(tmp_path):
-    fates = {1: {}, 2: {"fates": {0: 3, 1: "failed"}}, 4: {"reward": -0.3}}
+    fates = {1: {}, 2: {"fates": {0: 3, 1: "failed"}}, 4: {"reward": -0.5}}
     arms = swept({"rate": [1, 2, 4]}, lambda _: {}, ("bf16",)) + swept(
         {"rate": [1, 2, 4]}, fates.get, ("fp4",)
     )

@@ -6,7 +6,7 @@ What counts as a failure is defined here, without any of the tool's code:
 
     collapsed  the mean reward of the last 10 steps falls below half of its best earlier value; the first such
                step is the step of the collapse
-    broken     as in the paper: the final held-out pass@1, as served, is below the untrained model's in BF16
+    broken     the final held-out pass@1, as served, is below the untrained model's in BF16
     healthy    neither
 
 A warning is the first finding on the log as it stood at a step, so it knows nothing of later steps. A gradient

@@ -42,7 +42,7 @@ def browser():
 def results(tmp_path_factory):
     folder = write_study(tmp_path_factory.mktemp("results"), name="staleness")
     arms = [Arm("bf16"), Arm("<script>", reward=-0.2, fates={1: 5}), Arm("other", label=HOSTILE)]
-    arms.append(Arm("=fallen", reward=-0.3))
+    arms.append(Arm("=fallen", reward=-0.5))
     claim = {"says": HOSTILE, "metric": "eval_bf16", "arm": "other", "is": "lower", "than": "bf16"}
     write_experiment(folder, arms, name="first", claims=[claim], question=HOSTILE, scale=HOSTILE)
     write_experiment(folder, [Arm("broken", fates=dict.fromkeys(range(3), "failed"))], name="nothing")

@@ -118,7 +118,7 @@ def test_bad_arguments_are_named(table):
 
 @pytest.fixture(scope="module")
 def judged(tmp_path_factory):
-    arms = [Arm("bf16"), Arm("fix", label="The fix", gap=0.005), Arm("worse", reward=-0.3)]
+    arms = [Arm("bf16"), Arm("fix", label="The fix", gap=0.005), Arm("worse", reward=-0.5)]
     claims = [
         {"says": "It $narrows", "metric": "logprob_gap", "arm": "fix", "is": "lower", "answers": True},
         {"says": "It is harmless", "metric": "reward", "arm": "worse", "is": "equivalent", "margin": 0.1},

@@ -7,7 +7,7 @@ from tests.analysis.synthetic import swept, write_experiment
 
 def test_each_line_gets_its_margin_or_a_bound_on_it(tmp_path):
     def line(name, limit):
-        return swept({"rate": [1, 2, 4, 8]}, lambda rate: {"reward": -0.3 * (rate > limit)}, (name,))
+        return swept({"rate": [1, 2, 4, 8]}, lambda rate: {"reward": -0.5 * (rate > limit)}, (name,))
 
     arms = [*line("bf16", 4), *line("$fp4^$", 1), *line("cure", 8)]
     write_experiment(tmp_path, arms, seeds=5, figures=[{"x": "rate", "y": "collapsed"}])

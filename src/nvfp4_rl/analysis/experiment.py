@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nvfp4_rl.analysis.metrics import COLLAPSED_BELOW, HELD_OUT, PANELS, SCORES
+from nvfp4_rl.analysis.metrics import HELD_OUT, PANELS, SCORES, has_collapsed
 from nvfp4_rl.analysis.table import KEYS, Catalog, RunEntry, metric_columns
 from nvfp4_rl.runs.index import ArmIndex, ExperimentIndex
 from nvfp4_rl.spec.errors import InputError, unknown
@@ -58,11 +58,9 @@ class ExperimentResults:
         return [run for run in self.results_of(arm) if run.status == "diverged"]
 
     def collapsed(self, arm: str) -> list[int]:
-        """The seeds that did not diverge, and yet ended well below the untrained model."""
-        steps, seeds, scores = self.grid(arm, "eval_bf16")
-        if len(steps) < 2 or steps[0] != 0:
-            return []
-        fallen = set(seeds[scores[-1] < COLLAPSED_BELOW * scores[0]].tolist())
+        """The seeds that did not diverge, and yet collapsed."""
+        _, seeds, scores = self.grid(arm, "eval_bf16")
+        fallen = {seed for seed, curve in zip(seeds.tolist(), scores.T, strict=True) if has_collapsed(curve)}
         return sorted(fallen - {run.seed for run in self.diverged(arm)})
 
     @cached_property

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 # Scores are what a run achieves, so a diverged run has a score: 0. It has no value of any other metric.
 HELD_OUT = ("eval_bf16", "eval_rollout")
 SCORES = ("reward", *HELD_OUT)
-# A run has collapsed if it ends with less than this share of the held-out score that it began with.
-COLLAPSED_BELOW = 0.5
+COLLAPSE = "its held-out score in BF16 fell to under half of its best so far"
+# Near a score of 0, chance alone halves it, so a fall this small does not count.
+_NOISE = 0.05
 
 # A step beside BF16's on the same weights and batch: what a recipe does, whatever comes of it in training.
 SAME_BATCH = ("gradient_error", "gradient_ratio", "update_error", "logit_error")
@@ -69,6 +70,13 @@ SPIKE_HISTORY = 5
 
 def metric_label(metric: str) -> str:
     return LABELS.get(metric, metric.replace("_", " ") if metric.isidentifier() else metric)
+
+
+def has_collapsed(scores: ArrayLike) -> bool:
+    """From one run's `eval_bf16`, in step order. A run that recovers has collapsed all the same."""
+    curve = np.asarray(scores, dtype=np.float64)
+    best = np.fmax.accumulate(curve)
+    return bool((best - curve > np.maximum(np.abs(best) / 2, _NOISE)).any())
 
 
 def trailing_median(values: ArrayLike) -> NDArray[np.float64]:

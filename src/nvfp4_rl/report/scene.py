@@ -10,11 +10,11 @@ import matplotlib as mpl
 from matplotlib.lines import Line2D
 
 from nvfp4_rl.analysis.experiment import ExperimentResults, smoothing_window
+from nvfp4_rl.analysis.metrics import COLLAPSE
 from nvfp4_rl.report.looks import NEUTRAL, Look, arm_looks
 from nvfp4_rl.report.text import counted, one_line
 from nvfp4_rl.runs.index import ArmIndex
 
-COLLAPSE = "its held-out score fell below the untrained model's"
 _MOST_MARKED = 8
 
 

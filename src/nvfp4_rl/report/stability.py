@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from nvfp4_rl.analysis.contrast import Effect
+from nvfp4_rl.analysis.metrics import COLLAPSE
 from nvfp4_rl.analysis.stability import Stability, stabilities
 from nvfp4_rl.analysis.sweeps import level_text
 from nvfp4_rl.report.axis import label_axis, say_instead
 from nvfp4_rl.report.looks import named_looks
-from nvfp4_rl.report.scene import COLLAPSE, LegendEntry, Scene, caption
+from nvfp4_rl.report.scene import LegendEntry, Scene, caption
 from nvfp4_rl.report.sweeps import AXIS_LABELS
 from nvfp4_rl.report.text import LITERAL, number_text, one_line
 from nvfp4_rl.spec.claims import SweepFigure

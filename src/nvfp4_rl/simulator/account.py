@@ -37,7 +37,7 @@ def threshold_text(dynamics: Dynamics, correction: Correction) -> str:
     checks = [check for check in dynamics.checks if check.correction == correction]
     runs = sum(check.runs for check in checks)
     if collapsed := sum(check.collapsed for check in checks):
-        text += f" {collapsed} of {runs} runs collapsed: they diverged, or ended well below where they began."
+        text += f" {collapsed} of {runs} runs collapsed: they diverged, or lost half of their best held-out score."
         if law.collapse:
             text += (
                 f" The fitted chance of that rises from 0 at {law.collapse.onset:.3g} to 1 at "

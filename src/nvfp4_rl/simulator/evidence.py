@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
 
-from nvfp4_rl.analysis.metrics import COLLAPSED_BELOW
+from nvfp4_rl.analysis.metrics import has_collapsed
 from nvfp4_rl.runs.index import ExperimentIndex, read_index
 from nvfp4_rl.runs.record import Record, RunFolder
 from nvfp4_rl.simulator.knobs import Correction
@@ -45,7 +45,7 @@ class Trained:
 
     @cached_property
     def collapsed(self) -> bool:
-        return self.record.status == "diverged" or self.final < COLLAPSED_BELOW * self.curve("eval_bf16")[0]
+        return self.record.status == "diverged" or has_collapsed([*self.curve("eval_bf16").values()])
 
     @property
     def usable(self) -> bool:

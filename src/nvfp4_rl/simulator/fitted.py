@@ -173,7 +173,7 @@ def _stalenesses(law: Law, lags: tuple[int, ...]) -> list[float]:
 
 
 class Check(Stored):
-    """One arm beside the model. collapsed: its runs that diverged, or that ended well below where they began."""
+    """One arm beside the model. collapsed: its runs that diverged or collapsed."""
 
     arm: str
     held_out: bool
