@@ -1,15 +1,18 @@
 # The published claims, and the evidence that answers each. No verdict stands here: `nvfp4-rl paper` computes them.
 #
 #   experiment, claim    that experiment's nth claim, at the largest scale that is published
+#   experiment, metric   a claim that it did not declare, with the keys of one. Its verdict is marked exploratory
 #   file, arm, than      two paired lists of a stored measurement; a path picks from a list by name
 #   file, figure, than   a benchmark's figure against a bound
 #
 # 4BL is "The 4-bitter Lesson". Its companion is the post about Miles in sources.yaml.
 # `basis` says whether the source measured the claim, or only argued it. A statement that no source makes in this form is ours.
+# `failure` marks one that the source saw at its own scale. If our runs do not show it, it is not testable here.
 claims:
   1a:
     says: A backward pass that ignores quantization causes gradient spikes
     <<: &4bl {source: 4BL, basis: measured}
+    failure: true
     evidence: {experiment: backward, claim: 1}
   1b:
     says: The dequantized backward pass makes the large ones rarer
@@ -31,6 +34,18 @@ claims:
     says: With it alone, symmetric W4A4 keeps the reward of BF16
     <<: *ours
     evidence: {experiment: backward, claim: 4}
+  1g:
+    says: On the shallow testbed, the naive backward pass spikes more often than BF16
+    <<: *ours
+    evidence: {experiment: backward, claim: 1}
+  1h:
+    says: The naive backward pass still tracks the reward of BF16
+    <<: *4bl
+    evidence: {experiment: backward, metric: reward, arm: naive, than: bf16, <<: &matches {is: equivalent, margin: 0.02}}
+  1i:
+    says: The two backward passes have the same gap, within 10%
+    <<: &companion {source: the companion of 4BL, basis: measured}
+    evidence: {experiment: backward, metric: logprob_gap, arm: dequantized, is: equivalent, margin: 0.1, than: naive}
   2a:
     says: The dequantized backward pass has less bias, taken against BF16's gradient
     <<: *ours
@@ -55,12 +70,22 @@ claims:
     evidence: {experiment: optimizer, claim: 1}
   2d:
     says: "Adam absorbs it: the two backward passes earn the same reward"
-    <<: &companion {source: the companion of 4BL, basis: measured}
+    <<: *companion
     evidence: {experiment: optimizer, claim: 2}
   2e:
     says: Along a run, its gradient is nearer to BF16's on the same batch
     <<: *ours
     evidence: {experiment: same-batch, claim: 2}
+  2f:
+    says: With SGD, it learns faster than the naive pass
+    <<: *4bl
+    evidence: {<<: &sgd {experiment: optimizer, arm: sgd-dequantized, is: higher, than: sgd-naive}, metric: reward, steps: [1, 100]}
+  2g:
+    says: With SGD, it is less stable
+    <<: *4bl
+    quoted: it may diverge
+    failure: true
+    evidence: {<<: *sgd, metric: grad_norm, reduce: max}
   3a:
     says: Four-over-six lowers the sampler's error
     <<: *4bl
@@ -114,6 +139,23 @@ claims:
     says: Keeping both in BF16 raises the reward
     <<: *ours
     evidence: {experiment: shared-experts, claim: 3}
+  4e:
+    says: The weights that it trains are then better in BF16 too
+    <<: *ours
+    evidence: {experiment: shared-experts, <<: &weights {metric: eval_bf16, reduce: last}, arm: both-bf16, is: higher, than: all-quantized}
+  4f:
+    says: The last layers in BF16 steady the gradient
+    <<: *companion
+    evidence: {experiment: shared-experts, <<: &steadier {metric: grad_norm, reduce: jitter, is: lower}, arm: last-bf16, than: all-quantized}
+  4g:
+    says: The first layers in BF16 leave the gap as it is, within 10%
+    <<: *companion
+    evidence:
+      <<: &recipes {file: probes/granite-recipes.json, metric: gap}
+      arm: recipes/first-in-bf16/drifted/gap
+      is: equivalent
+      margin: 0.1
+      than: recipes/nvfp4-baseline/drifted/gap
   5a:
     says: In MXFP8, the dequantized backward pass has a smaller gradient norm than the quantized one
     <<: *ours
@@ -139,12 +181,16 @@ claims:
     says: Against BF16's, its norm grows less than the high-precision one's
     <<: *ours
     evidence: {experiment: same-batch-mxfp8, claim: 2}
+  5f:
+    says: Along a run, its norm is less noisy than the quantized one's
+    <<: *4bl
+    evidence: {experiment: mxfp8, <<: *steadier, arm: mxfp8-dequantized-bf16, than: mxfp8-mxfp8}
   6a:
     says: The three fixes together remove the spikes
     <<: *4bl
     evidence: {experiment: full-recipe, claim: 1}
   6b:
-    says: They keep the reward of BF16
+    says: They keep the reward of BF16, with its hyperparameters
     <<: *4bl
     evidence: {experiment: full-recipe, claim: 2}
   6c:
@@ -155,6 +201,23 @@ claims:
     says: With 256 tokens, they keep the pass@1 of BF16
     <<: *ours
     evidence: {experiment: margin-length, claim: 2}
+  6e:
+    says: With the other two fixes alone, the naive backward pass still spikes
+    <<: *4bl
+    failure: true
+    evidence:
+      <<: &still {experiment: full-recipe, metric: grad_norm, reduce: spikes, is: higher, than: nvfp4-dequantized-4over6-selective}
+      arm: nvfp4-naive-4over6-selective
+  6f:
+    says: So does the recipe without four-over-six
+    <<: *4bl
+    failure: true
+    evidence: {<<: *still, arm: nvfp4-dequantized-plain-selective}
+  6g:
+    says: So does the recipe with no expert in BF16
+    <<: *4bl
+    failure: true
+    evidence: {<<: *still, arm: nvfp4-dequantized-4over6-all}
   7a:
     says: The pretraining recipe's gradient has more variance than the dequantized one
     <<: *argued
@@ -165,7 +228,7 @@ claims:
       is: higher
       than: gradients/recipes/nvfp4-dequantized/against_bf16/variance
   7b:
-    says: It earns less reward than the RL recipe
+    says: As a whole, it earns less reward than the RL recipe
     <<: *argued
     evidence: {experiment: pretraining-recipe, claim: 1}
   7c:
@@ -181,8 +244,9 @@ claims:
     <<: *argued
     evidence: {experiment: activation-scale, claim: 1}
   9a:
-    says: The dequantized backward pass saves 70% fewer bytes
+    says: The dequantized backward pass saves 70% fewer bytes than the naive one
     <<: *ours
+    quoted: the companion of 4BL has 50% against the quantized pass, for one layer
     evidence: {file: bench/memory-gpu.json, case: Saved, figure: fewer bytes, is: higher, than: 70}
   10a:
     says: The fast four-over-six comparison is faster than the strict one
@@ -217,6 +281,7 @@ claims:
   12a:
     says: Exported from BF16 with no calibration, a model keeps its pass@1, within 0.05
     <<: *ours
+    quoted: 4BL has r = 0.924 between a judge's scores in FP8 and in NVFP4
     evidence:
       <<: &pass {file: export/granite.json, metric: pass@1, by: difference, is: equivalent, margin: 0.05}
       arm: arms/from-bf16/passed
@@ -251,7 +316,6 @@ claims:
   15:
     says: A W4A4 sampler with a BF16 trainer loses reward, despite importance sampling
     <<: *ours
-    quoted: QUADS reports more, a collapse after about 150 steps
     evidence: {experiment: quads, claim: 1}
   15b:
     says: With 256 tokens, it loses pass@1
@@ -261,9 +325,28 @@ claims:
     says: With outliers of x16, it loses pass@1
     <<: *ours
     evidence: {experiment: margin-outliers, claim: 1}
+  15d:
+    says: With 16 tokens, the weights that it trains are worse in BF16 too
+    <<: *ours
+    evidence: {experiment: quads, <<: *weights, arm: rollout-only, is: lower, than: bf16}
+  15e:
+    says: Near the limit of the learning rate, it damages the weights more than BF16 does
+    <<: &quads {source: QUADS, basis: measured}
+    quoted: a collapse after about 150 steps
+    failure: true
+    evidence: {experiment: collapse, claim: 1}
+  15f:
+    says: Along that run its gap grows, and faster than under score centering
+    <<: *quads
+    failure: true
+    evidence: {experiment: collapse, claim: 2}
+  15g:
+    says: Score centering prevents that damage
+    <<: *ours
+    evidence: {experiment: collapse, claim: 3}
   16a:
     says: A trainer with quantized weights cancels part of the gap
-    <<: &quads {source: QUADS, basis: measured}
+    <<: *quads
     evidence:
       <<: &gap {file: probes/granite.json, metric: gap}
       arm: recipes/asymmetric/drifted/gap
@@ -273,13 +356,18 @@ claims:
     says: The activations' term is larger than the weights'
     <<: *ours
     evidence: {<<: *gap, arm: terms/activations, is: higher, than: terms/weights}
+  16c:
+    says: Quantized activations damage training more than quantized weights
+    <<: *quads
+    evidence: {experiment: operands, claim: 1}
   17a:
     says: Symmetric W4A4 amplifies engine drift
     <<: *quads
     evidence: {<<: *gap, arm: recipes/nvfp4-baseline/drifted/gap, is: higher, than: recipes/bf16/drifted/gap}
   17b:
-    says: Under injected drift, its gap is wider than a W4A16 trainer's
+    says: Under injected drift, its log-probability gap is wider than a W4A16 trainer's
     <<: *ours
+    quoted: QUADS compares the layers' activations instead
     evidence:
       {<<: *gap, arm: recipes/nvfp4-baseline/drifted/gap, is: higher, than: recipes/asymmetric/drifted/gap}
   17c:
@@ -315,6 +403,20 @@ claims:
     <<: *ours
     quoted: QUADS reports 5 to 9%, of a time that its summaries do not name
     evidence: {file: bench/residual-gpu.json, case: batch of 64, figure: time added, is: lower, than: 9}
+  18e:
+    says: With a W4A16 trainer alone, the weights are worse in BF16 too
+    <<: *ours
+    evidence: {experiment: quads, <<: *weights, arm: asymmetric-residual=0, is: lower, than: bf16}
+  18f:
+    says: A W4A16 trainer alone prevents the damage of a BF16 one
+    <<: *quads
+    quoted: 71.1 against 51.37
+    evidence: {experiment: quads, <<: *weights, arm: asymmetric-residual=0, is: higher, than: rollout-only, healthy: bf16}
+  18g:
+    says: The largest gap falls as more channels are corrected
+    <<: *quads
+    quoted: from 0.901 with a quarter to 0.759 with all
+    evidence: {experiment: quads, metric: logprob_gap_max, arm: asymmetric-residual=1, is: lower, than: asymmetric-residual=0.25}
   19:
     says: QUADS matches the pass@1 of BF16
     <<: *quads
@@ -324,6 +426,11 @@ claims:
     says: With 256 tokens, it still does
     <<: *ours
     evidence: {experiment: margin-length, claim: 3}
+  19c:
+    says: An FP8 sampler matches it too
+    <<: *quads
+    quoted: 72.88 against 73.15
+    evidence: {experiment: quads, metric: eval_rollout, reduce: last, arm: fp8, than: bf16, <<: *matches}
   20a:
     says: Batch-invariant engines remove the gap of symmetric W4A4
     <<: *ours
@@ -340,3 +447,11 @@ claims:
     says: With batch-invariant engines, the full recipe keeps the reward of BF16
     <<: *ours
     evidence: {experiment: exact, claim: 2}
+  20e:
+    says: The residual narrows the symmetric recipe's gap too
+    <<: *ours
+    evidence: {<<: *recipes, arm: recipes/symmetric-residual/drifted/gap, is: lower, than: recipes/nvfp4-baseline/drifted/gap}
+  20f:
+    says: With the residual in both, symmetric W4A4 has a wider gap than QUADS
+    <<: *ours
+    evidence: {<<: *recipes, arm: recipes/symmetric-residual/drifted/gap, is: higher, than: recipes/quads/drifted/gap}

@@ -25,3 +25,7 @@ recipes:
   thinking-machines:
   quads:
   moeresq:
+  # Symmetry crossed with the residual: these two, nvfp4-baseline and quads.
+  asymmetric: {from: quads, residual: 0}
+  symmetric-residual: {from: quads, trainer: same}
+  first-in-bf16: {from: nvfp4-baseline, rules: [{where: {layers: first 15%}, weights: bf16, activations: bf16}]}

@@ -1,5 +1,3 @@
-# A run is broken if its final held-out reward, as served, is below that of the untrained model in BF16. A recipe's
-# margin is the last level up to which no seed is broken. The other two margin experiments go by the same rule.
 question: At what response length does each recipe break?
 default: false
 arms:

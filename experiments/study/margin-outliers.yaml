@@ -1,4 +1,4 @@
-# `margin-length` says when a run counts as broken. Outliers change nothing in BF16, so one arm stands for it.
+# Outliers change nothing in BF16, so one arm stands for it.
 question: At what size of injected outliers does each recipe break?
 default: false
 arms:

@@ -1,4 +1,3 @@
-# `margin-length` says when a run counts as broken.
 question: At what interval between weight syncs does each recipe break?
 default: false
 arms:

@@ -16,6 +16,7 @@ _PHRASES = {
     "max": "peak {}",
     "slope": "slope of {}",
     "spikes": "spikes of {}",
+    "jitter": "jitter of {}",
 }
 
 
@@ -29,8 +30,8 @@ class Measure:
 
     @property
     def is_ratio(self) -> bool:
-        """Slopes have a sign and counts are often 0, so only a ratio metric's levels go on a log scale."""
-        return self.metric in RATIOS and self.reduce in ("mean", "last", "max")
+        """Slopes have a sign and counts are often 0, so they never go on a log scale."""
+        return self.metric in RATIOS and self.reduce not in ("slope", "spikes")
 
     @property
     def steps_text(self) -> str:
@@ -95,6 +96,8 @@ def reduce_curve(steps: np.ndarray, values: np.ndarray, measure: Measure) -> flo
             # Measured from the first value, so that a flat curve gives exactly 0.
             rise = values[inside] - values[inside][0]
             return float(np.polyfit(steps[inside], rise, 1)[0]) if inside.sum() > 1 else math.nan
+        case "jitter":
+            return float(np.abs(np.diff(values[inside])).mean()) if inside.sum() > 1 else math.nan
         case "spikes":
             # A step is judged against those before it, even if they lie before the range.
             medians = trailing_median(values)

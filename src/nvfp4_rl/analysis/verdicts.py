@@ -49,9 +49,9 @@ def measure_of(claim: Claim) -> Measure:
     return Measure(claim.metric, claim.reduce, claim.steps)
 
 
-def judge(results: ExperimentResults) -> list[Judgement]:
-    """Every claim counts in Holm's correction, tested or not: the family was fixed before the runs."""
-    claims = results.index.claims
+def judge(results: ExperimentResults, claims: Sequence[Claim] = ()) -> list[Judgement]:
+    """By default the experiment's own claims. Each counts in Holm's correction, whether it can be tested or not."""
+    claims = claims or results.index.claims
     contrasts = [difference(results, claim.arm, claim.than, measure_of(claim)) for claim in claims]
     tests = [_test(results, claim, found) for claim, found in zip(claims, contrasts, strict=True)]
     corrected = holm([1.0 if math.isnan(test.p) else test.p for test in tests])

@@ -16,7 +16,6 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +24,8 @@ from matplotlib.figure import Figure
 
 from nvfp4_rl.analysis.contrast import Estimate, difference
 from nvfp4_rl.analysis.experiment import ExperimentResults
-from nvfp4_rl.analysis.metrics import HELD_OUT
 from nvfp4_rl.analysis.reduce import Measure, arm_values
 from nvfp4_rl.analysis.summary import BEFORE_TRAINING, standard_measure
-from nvfp4_rl.analysis.sweeps import is_swept, sweep_points
 from nvfp4_rl.probe.figures import probe_pages
 from nvfp4_rl.probe.result import read_probe
 from nvfp4_rl.publish.study import Answer, Published, answer_claims, answers_table, read_study
@@ -99,49 +96,6 @@ def draw(name: str, published: Published) -> Figure:
     raise InputError(f"the paper asks for figures/{name}.svg, which {published.folder} has no results for")
 
 
-@dataclass(frozen=True)
-class Level:
-    level: float
-    seeds: int
-    broken: int
-
-
-@dataclass(frozen=True)
-class Margin:
-    """How far along a swept axis a recipe goes before training does more harm than good.
-
-    levels: those with results, ascending. holds_to: the last up to which no seed is broken, if there is one.
-    """
-
-    levels: tuple[Level, ...]
-    holds_to: float | None
-
-
-def margins(results: ExperimentResults) -> dict[str, Margin]:
-    """For each line of the experiment's first figure of a final held-out score against a numeric axis.
-
-    A run is broken if its final held-out score is below that of the untrained model in BF16.
-    """
-    figures = [
-        figure
-        for figure in results.index.figures
-        if figure.y in HELD_OUT and figure.reduce == "last" and is_swept(results, figure.x)
-    ]
-    if not figures:
-        return {}
-    lines: dict[str, list[Level]] = {}
-    for point in sweep_points(results, figures[0]):
-        if isinstance(point.x, int | float) and len(final := point.y.values):
-            before = arm_values(results, point.arm.name, UNTRAINED).values.reindex(final.index)
-            lines.setdefault(point.series, []).append(Level(point.x, len(final), int((final < before).sum())))
-    return {series: _margin(sorted(levels, key=lambda each: each.level)) for series, levels in lines.items()}
-
-
-def _margin(levels: list[Level]) -> Margin:
-    sound = next((place for place, each in enumerate(levels) if each.broken), len(levels))
-    return Margin(tuple(levels), levels[sound - 1].level if sound else None)
-
-
 def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
     experiments = published.experiments
     runs = {
@@ -200,9 +154,9 @@ def _experiment(results: ExperimentResults) -> dict[str, Any]:
     return {
         **results.index.model_dump(include={"scale", "model", "planned_seeds"}),
         "steps": max((run.steps or 0 for run in results.runs), default=0),
-        "margins": {series: asdict(margin) for series, margin in margins(results).items()},
         "arms": {
             arm.name: {name: _mean(results, arm.name, measure) for name, measure in measures.items()}
+            | {"seeds": len(results.results_of(arm.name)), "collapsed": len(results.collapsed(arm.name))}
             for arm in results.arms
         },
     }

@@ -19,8 +19,8 @@ from nvfp4_rl.analysis.verdicts import Judgement, Verdict, judge, leaning, measu
 from nvfp4_rl.bench.result import Report
 from nvfp4_rl.probe.statistics import paired
 from nvfp4_rl.runs.index import indexed_names
-from nvfp4_rl.runs.publish import STUDY_SCALES
-from nvfp4_rl.spec.claims import Direction
+from nvfp4_rl.runs.publish import STUDY_SCALES, scales_in
+from nvfp4_rl.spec.claims import Claim, Direction
 from nvfp4_rl.spec.errors import InputError, unknown
 from nvfp4_rl.spec.section import Place, Section
 from nvfp4_rl.spec.value import Value
@@ -32,6 +32,12 @@ class Trained(Value):
 
     experiment: str
     claim: Annotated[int, Field(ge=1)]
+
+
+class Afterwards(Claim):
+    """A claim that the experiment did not declare, put to its runs once they were known."""
+
+    experiment: str
 
 
 class Measured(Value):
@@ -57,18 +63,22 @@ class Benchmarked(Value):
     than: float
 
 
-Evidence = Trained | Measured | Benchmarked
+Evidence = Trained | Afterwards | Measured | Benchmarked
 
 
 @dataclass(frozen=True)
 class StudyClaim:
-    """key: the claim's number, and a letter if it is split. quoted: the source's own figure."""
+    """key: the claim's number, and a letter if it is split. quoted: the source's own figure.
+
+    failure: the source reports one at its own scale, which smaller runs can show and cannot refute.
+    """
 
     key: str
     says: str
     source: str
     basis: str
     quoted: str
+    failure: bool
     evidence: Evidence
     place: Place
 
@@ -79,16 +89,19 @@ def read_study(path: Path) -> list[StudyClaim]:
 
 
 def _claim(key: str, section: Section) -> StudyClaim:
-    section = section.fields(["says", "source", "basis", "quoted", "evidence"])
+    section = section.fields(["says", "source", "basis", "quoted", "failure", "evidence"])
     basis, quoted = (section.text(name) if name in section else "" for name in ("basis", "quoted"))
     evidence = section.section("evidence")
     says, source = section.text("says"), section.text("source")
-    return StudyClaim(key, says, source, basis, quoted, _evidence(evidence), evidence.place)
+    failure = section.get("failure", False)
+    if not isinstance(failure, bool):
+        raise section.at("failure").error("expected true or false")
+    return StudyClaim(key, says, source, basis, quoted, failure, _evidence(evidence, says), evidence.place)
 
 
-def _evidence(section: Section) -> Evidence:
+def _evidence(section: Section, says: str) -> Evidence:
     if "experiment" in section:
-        return section.build(Trained)
+        return section.build(Trained) if "claim" in section else section.build(Afterwards, {"says": says})
     return section.build(Benchmarked) if "figure" in section else section.build(Measured)
 
 
@@ -103,8 +116,9 @@ class Published:
 
     @cached_property
     def experiments(self) -> dict[str, ExperimentResults]:
-        """Each at the largest scale that has it."""
-        scale_of = {name: scale for scale in STUDY_SCALES for name in indexed_names(self.folder / scale)}
+        """Each at the largest of the study's scales that has it, or else at any other."""
+        scales = (*scales_in(self.folder), *STUDY_SCALES)
+        scale_of = {name: scale for scale in scales for name in indexed_names(self.folder / scale)}
         tables = {
             scale: load_results(self.folder / scale, [name for name in scale_of if scale_of[name] == scale])
             for scale in dict.fromkeys(scale_of.values())
@@ -158,8 +172,12 @@ class Answer:
 
 
 def answer_claims(claims: Sequence[StudyClaim], published: Published) -> list[Answer]:
-    """Holm's correction covers the claims of one experiment, or those that read one file."""
-    answers = {claim.key: _answer(claim, published) for claim in claims}
+    """Holm's correction covers the claims of one experiment, or those that read one file.
+
+    Claims made afterwards are corrected together with the declared ones, whose own verdicts stay as they were.
+    """
+    later = [claim.evidence for claim in claims if isinstance(claim.evidence, Afterwards)]
+    answers = {claim.key: _answer(claim, published, later) for claim in claims}
     files = {claim.key: claim.evidence.file for claim in claims if isinstance(claim.evidence, Measured)}
     for file in dict.fromkeys(files.values()):
         family = [answers[key] for key in files if files[key] == file and answers[key].count]
@@ -167,7 +185,14 @@ def answer_claims(claims: Sequence[StudyClaim], published: Published) -> list[An
             if p_holm >= ALPHA:
                 notes = (f"significant alone, but not among {len(family)} claims",) * (answer.p < ALPHA)
                 answers[answer.claim.key] = replace(answer, verdict="inconclusive", notes=notes)
-    return list(answers.values())
+    return [_unless_absent(answer) for answer in answers.values()]
+
+
+def _unless_absent(answer: Answer) -> Answer:
+    if answer.claim.failure and answer.verdict in ("contradicted", "inconclusive"):
+        notes = (*answer.notes, "these runs do not show the failure")
+        return replace(answer, verdict="not testable here", notes=notes)
+    return answer
 
 
 def answers_table(answers: Sequence[Answer]) -> pd.DataFrame:
@@ -195,16 +220,19 @@ def answers_table(answers: Sequence[Answer]) -> pd.DataFrame:
 
 
 def evidence_name(claim: StudyClaim) -> str:
-    return claim.evidence.experiment if isinstance(claim.evidence, Trained) else claim.evidence.file
+    evidence = claim.evidence
+    return evidence.experiment if isinstance(evidence, Trained | Afterwards) else evidence.file
 
 
-def _answer(claim: StudyClaim, published: Published) -> Answer:
+def _answer(claim: StudyClaim, published: Published, later: Sequence[Afterwards]) -> Answer:
     if evidence_name(claim) not in {*published.experiments, *published.files}:
         return Answer(claim, notes=("not measured",))
     with claim.place.blame():
         match claim.evidence:
             case Trained():
                 return _trained(claim, claim.evidence, published)
+            case Afterwards():
+                return _afterwards(claim, claim.evidence, published, later)
             case Measured():
                 return _measured(claim, claim.evidence, published)
             case Benchmarked():
@@ -215,7 +243,23 @@ def _trained(claim: StudyClaim, evidence: Trained, published: Published) -> Answ
     results = published.experiments[evidence.experiment]
     if evidence.claim > len(results.index.claims):
         raise InputError(f"{evidence.experiment} has only {len(results.index.claims)} claims")
-    judged = published.judgements[evidence.experiment][evidence.claim - 1]
+    return _judged(claim, results, published.judgements[evidence.experiment][evidence.claim - 1])
+
+
+def _afterwards(
+    claim: StudyClaim, evidence: Afterwards, published: Published, later: Sequence[Afterwards]
+) -> Answer:
+    results = published.experiments[evidence.experiment]
+    names = [arm.name for arm in results.index.arms]
+    for arm in filter(None, (evidence.arm, evidence.than, evidence.healthy)):
+        if arm not in names:
+            raise InputError(f"{evidence.experiment}: {unknown('arm', arm, names)}")
+    family = [*results.index.claims, *(each for each in later if each.experiment == evidence.experiment)]
+    judged = judge(results, family)[family.index(evidence)]
+    return _judged(claim, results, replace(judged, exploratory=True))
+
+
+def _judged(claim: StudyClaim, results: ExperimentResults, judged: Judgement) -> Answer:
     arms = (judged.claim.arm, judged.claim.than)
     return Answer(
         claim,

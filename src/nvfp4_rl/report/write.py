@@ -26,7 +26,9 @@ from nvfp4_rl.spec.errors import InputError
 _CAPTION = "caption.txt"
 # The stems that this module gives its files. Whatever else a user's rule puts beside them is left alone.
 _OUR_STEMS = re.compile(
-    "|".join([*PANELS, r"\w+-(mean|last|max|slope|spikes)-vs-.*", r"\w+-vs-step(-\d+)?", "collapsed-vs-.*"])
+    "|".join(
+        [*PANELS, r"\w+-(mean|last|max|slope|spikes|jitter)-vs-.*", r"\w+-vs-step(-\d+)?", "collapsed-vs-.*"]
+    )
 )
 _OUR_SUFFIXES = (*FORMATS, "csv", "txt")
 

@@ -37,7 +37,7 @@ Metric = Literal[
 ]
 COLLAPSED = "collapsed"  # as a figure's `y`: no metric, but how each run ended
 Direction = Literal["lower", "higher", "equivalent"]
-Reduce = Literal["mean", "last", "max", "slope", "spikes"]
+Reduce = Literal["mean", "last", "max", "slope", "spikes", "jitter"]
 Steps = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
 
 
@@ -45,7 +45,7 @@ class Reduction(Value):
     """How a run's curve becomes one number."""
 
     reduce: Reduce = "mean"
-    """Or `last`, `max`, `slope` or `spikes`: [how a run becomes a number](statistics.md#from-a-run-to-a-number)."""
+    """Or `last`, `max`, `slope`, `spikes` or `jitter`: [see Statistics](statistics.md#from-a-run-to-a-number)."""
     steps: Steps | None = None
     """`[first, last]`, with both ends included. With none, all steps."""
 
