@@ -25,6 +25,7 @@ FIGURES = ("gaps", "drift", "position", "terms", "layers", "bias", "variance")
 _GAP = "Log-probability gap"
 _BAND: dict[str, Any] = {"color": NEUTRAL, "alpha": 0.12, "linewidth": 0}
 _LONGEST_NAME = 30
+_MOST_LINES = 6
 
 Series = Mapping[str, tuple[Look, Sequence[Interval | None]]]
 
@@ -118,12 +119,15 @@ def _label(recipe: RecipeResult) -> str:
 
 
 def _position(result: ProbeResult, recipes: Sequence[RecipeResult]) -> ProbePage:
-    found = {r.name: (r.against_rollouts or r.drifted).by_position for r in recipes}
-    looks, middles = named_looks(list(found)), [(s.first + s.last) / 2 for s in found[recipes[0].name]]
+    gaps = {r.name: r.against_rollouts or r.drifted for r in recipes}
+    widest = sorted(gaps, key=lambda name: -sum(gaps[name].gap))[:_MOST_LINES]
+    found = {name: gap.by_position for name, gap in gaps.items() if name in widest}
+    looks, middles = named_looks(list(found)), [(s.first + s.last) / 2 for s in found[widest[0]]]
     series = {name: (looks[name], [s.gap for s in stretches]) for name, stretches in found.items()}
     how = "Against your engine" if recipes[0].against_rollouts else f"With injected drift {result.drift:g}"
     panel = partial(_lines, middles, series, "Position in the response")
     caption = f"{how}. Bands are 95% intervals over the prompts whose responses are that long."
+    caption += f" These are the {len(found)} widest gaps of {len(gaps)}." * (len(found) < len(gaps))
     return ProbePage(
         "position", "Does the gap grow along a response?", [panel], _key(series, lines=True), caption
     )
