@@ -237,6 +237,22 @@ def test_a_device_overrides_the_scales(tmp_path, capsys):
     assert "unknown until one has finished" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("asked", "available", "slots"),
+    [
+        ({}, 2, 3),
+        ({}, 4, 2),
+        ({"seeds": 2}, 2, 2),
+        ({"device": "cuda"}, 2, 2),
+        ({"scale": "laptop"}, 2, 2),
+    ],
+)
+def test_a_long_run_that_would_be_left_over_shares_the_cores(monkeypatch, asked, available, slots):
+    monkeypatch.setattr("nvfp4_rl.runs.matrix.available_cores", lambda: available)
+    request = {"experiments": ["collapse"], "scale": "study", "device": "cpu", "seeds": 1, "cores": 2}
+    assert Matrix(Request.of(request | asked)).slots == slots
+
+
 def test_the_time_is_called_a_guess_until_a_run_has_been_timed(tmp_path, capsys):
     arguments = ["run", write(tmp_path, "{steps: 1000}"), "--cores", "1", "--dry-run"]
     (tmp_path / "mine.yaml").write_text("from: laptop\nseconds_per_step: 0.2\n")

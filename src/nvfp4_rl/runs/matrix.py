@@ -1,5 +1,6 @@
 """The matrix: every arm and seed of the requested experiments, as runs in one scale's folder."""
 
+import math
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from statistics import mean
 from nvfp4_rl.runs.fingerprints import Fingerprinter, Fingerprints, agree
 from nvfp4_rl.runs.index import ArmIndex, ExperimentIndex
 from nvfp4_rl.runs.record import CURRENT, RunFolder
-from nvfp4_rl.runs.request import Request
+from nvfp4_rl.runs.request import Request, available_cores
 from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.experiment import Arm, Experiment, load_experiment, runs_by_default
 from nvfp4_rl.spec.locations import find_experiment, listed_experiments
@@ -21,6 +22,7 @@ from nvfp4_rl.spec.sources import LogFile
 from nvfp4_rl.spec.tasks import Paths, task_text, with_data
 
 MAX_RUNS = 10_000  # of one experiment
+_LONG_SECONDS = 600  # work that repays the start-up of one more worker
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,17 @@ class Matrix:
     @property
     def workers(self) -> int:
         return min(self.scale.machine.workers, self.request.cores)
+
+    @property
+    def slots(self) -> int:
+        """How many jobs to run at once: the cores, or one more if a long run would be left to train alone at the end.
+
+        Only where all of the machine's cores were asked for, since the jobs would otherwise spread to the others.
+        """
+        cores, machine = self.request.cores, self.scale.machine
+        shares = 1 < cores == available_cores() and machine.device == "cpu" and not self.request.slurm
+        left_over = len(self.pending()) == cores + 1 <= machine.workers
+        return cores + (shares and left_over and (self.seconds_left() or math.inf) > _LONG_SECONDS)
 
     @property
     def threads(self) -> int:

@@ -47,7 +47,9 @@ def run(request: Request, dry_run: bool, extra: Sequence[str]) -> int:
     plan.print_plan(matrix, notes, in_detail=False)
     options = [*(_slurm_options() if request.slurm else ()), *extra]
     with sharing_gpu(matrix, matrix.workers) as environment:
-        succeeded = _run_workflow(matrix.request, options, environment)
+        succeeded = _run_workflow(
+            matrix.request.model_copy(update={"cores": matrix.slots}), options, environment
+        )
     if succeeded:
         plan.print_outcome(request, list(matrix.experiments))
     return 0 if plan.print_unfinished(matrix) and succeeded else FAILED
