@@ -29,6 +29,7 @@
 #let given(condition) = assert(condition, message: "the results no longer bear this sentence out; rewrite it")
 
 #let arm(experiment, name) = facts.experiments.at(experiment).arms.at(name)
+#let fallen(..where) = [#arm(..where).collapsed of #arm(..where).seeds]
 #let named(items, name, key: "name") = items.find(item => item.at(key) == name)
 #let probe(name) = facts.files.at("probes/" + name + ".json")
 #let benchmark(suite, case, figure) = {

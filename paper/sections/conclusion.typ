@@ -1,32 +1,40 @@
 #import "../facts.typ": *
+#import "../layout.typ": *
 
-#let rollout-only(model) = mean(named(probe(model).recipes, "nvfp4-rollout-only").aligned.gap)
+= What to use
+
+@advice is what these results support. They come from small models, so measure the gap on your own before you choose: `nvfp4-rl probe` takes a model and
+the log-probabilities of the engine that will serve it.
+
+#figure(
+  ruled(
+    ([If], [Then], [Because]),
+    columns: (1fr, 1.15fr, 1.5fr),
+    align: left,
+    ([responses are long, or outliers large], [do not quantize the sampler alone], [it damaged the weights, and both recipes won most of that back (@margins)]),
+    ([the engines use different kernels], [prefer a residual, as in QUADS, to symmetry alone], [symmetry amplifies drift (@drift), and a residual narrows the gap on both pretrained models]),
+    ([the engines compute the same bits], [quantize both alike, with a scale for each token], [the gap is then zero]),
+    ([the sampler's weights can be stale], [keep truncated importance weights on], [without them even BF16 collapsed]),
+    ([you can spare some speed], [keep shared experts and the last layers in BF16], [that narrowed the gap and the cost of serving, though it was not shown to train better weights]),
+    ([memory is short], [use the dequantized backward pass], [it stores #effect("9a", "supported") fewer bytes, and we saw neither benefit nor harm to training]),
+  ),
+  caption: [Advice, and its evidence.],
+) <advice>
+
+= Related work
+
+Other cures act on the loss. Score centering subtracts the mean score under the sampler, which mismatch makes nonzero @centering. FourSight drops responses with
+many improbable tokens @foursight, and TRIAGE weighs down tokens whose update would widen the gap @triage. Others act on the forward pass. MoeResQ gives both
+sides a residual @moeresq, TRACE makes the trainer round as the sampler did @trace, and QeRL trains adapters over frozen 4-bit weights @qerl. VeXact removes the gap with shared kernels, as our exact mode does @vexact.
+Their evidence comes from models of 0.6 to 35 billion parameters. Our suite implements each of these, but we have not yet compared them in training.
 
 = Limits
 
-- *Scale.* We train a model of #num(probe("gpu").parameters / 1e6) million parameters for #facts.experiments.backward.steps steps, on one task,
-  mostly with responses of 16 tokens. Responses in @bitter have thousands, and our own runs show that length matters. Even with injected
-  outliers, the testbed's rollout-only gap is #percent(rollout-only("gpu") / rollout-only("granite")) of Granite's. Granite is only probed.
-- *The gap is a proxy.* Quantization broke runs only where the sampler was already poor before training. Staleness broke all recipes at the same
-  level. So we have not shown that a recipe's narrower gap prevents a collapse from a sound start.
-- *Seeds.* They vary the prompts and the sampling, and share one starting model and one set of held-out prompts, so the intervals say nothing
-  about another model. An inconclusive verdict is no evidence of absence. Verdicts are corrected within an experiment or a probe, and not across the paper.
-- *Emulation.* Nothing ran on Blackwell. Injected drift stands in for a real pair of engines, and our engines' own drift comes from
-  kernels that we chose to differ.
-- *Reruns.* The runs of 16 tokens that we repeated on an H100 matched their records. Those of 256 do not repeat bit for bit, partly because of the
-  attention kernel, so a rerun of one is another draw. New runs avoid that kernel.
-- *Our reading.* We had only a summary of QUADS, so our residual may not be theirs.
-
-= The recipe that this supports
-
-Measure before choosing. `nvfp4-rl probe` takes a model and the log-probabilities of the engine that will serve it.
-
-+ Do not quantize the sampler alone if outliers are large or responses are long.
-+ If the sampler's weights can be stale, keep truncated importance sampling on. BF16 needs it too.
-+ If the two engines can be made bit-exact, quantizing both alike makes the gap zero. Use per-token scales, and the same four-over-six choices.
-+ If they cannot, do not count on symmetry. On Granite, under a drift as large as our engines' own, QUADS had a narrower gap than either symmetric
-  NVFP4 recipe (@granite). On the testbed its pass\@1 differed from the full recipe's by
-  #contrast("margin-outliers", "quads-outliers=8", "full-outliers=8", "eval_rollout", "unclear"), with no expert in BF16.
-+ Keeping the shared experts and the last layers in BF16 narrowed the gap and raised the reward.
-+ Four-over-six on both operands lowered Granite's error. We could not show that it raises a reward.
-+ The dequantized backward pass saves memory, and adds a little variance on Granite. We saw neither a benefit nor a harm to training.
+- *Scale.* The testbeds are about 20,000 times smaller than a 30B model, and their responses are 30 to 500 times shorter than the 8,192 tokens of @bitter. Our own runs show that length matters.
+  They have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
+- *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
+- *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.
+  The deep testbed has one seed, so we give no rate of collapse, and no ranking of cures.
+- *The gap is a proxy.* We have not shown that a narrower gap prevents a collapse.
+- *Emulation.* Nothing ran on Blackwell, so we do not test the sources' claims about speed there. Nor do we track the KL to a reference model.
+- *Our reading.* We read half of @bitter in an abridged translation, and only summaries of @quads. Our residual may not be theirs.

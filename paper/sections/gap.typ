@@ -1,0 +1,33 @@
+#import "../facts.typ": *
+#import "../layout.typ": *
+
+#let granite = probe("granite")
+#let drifted(name) = mean(named(granite.recipes, name).drifted.gap)
+#let power(x) = $10^(#calc.round(calc.log(x)))$
+// The first drift at which the symmetric recipe's mean gap is above QUADS's, and the drift before it.
+#let crossing(model) = {
+  let (ours, theirs) = ("nvfp4-baseline", "quads").map(name => named(probe(model).recipes, name).curve)
+  let at = ours.zip(theirs).position(((a, b)) => mean(a.gap) > mean(b.gap))
+  [between #power(ours.at(at - 1).drift) and #power(ours.at(at).drift)]
+}
+
+= The gap on pretrained models <gap>
+
+*Symmetry needs identical engines.* In our _exact mode_, no sum depends on the batch or the KV cache. The full recipe's sampler and trainer then give every token
+the same log-probability, throughout training on the shallow testbed.#given(arm("exact", "exact").largest_gap == 0) From there we inject drift, by flipping the last bit of a share
+of one side's attention outputs. On Granite, a share of #percent(granite.drift, digits: 1) gives BF16 a gap of #num(drifted("bf16")). That
+is realistic: on our CPU, decoding token by token differs from one pass by #num(mean(granite.terms.decoding)). The same drift gives
+symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit can move an activation by a whole step of the 4-bit grid.
+
+#figure(
+  side-by-side(image("/figures/drift/1.svg"), image("/figures/probes/granite/drift.svg")),
+  placement: auto,
+  caption: [The gap against injected drift. Left: the shallow testbed, trained from exact mode for #facts.experiments.drift.steps steps; dots are
+    seeds. Right: Granite, probed on #granite.recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
+    at a drift of 0, so its zeros are by construction. `asymmetric` is QUADS without its residual.],
+) <drift>
+
+QUADS barely feels drift, so the lines cross (@drift), and where they do depends on the model. The symmetric gap passes QUADS's at a drift
+#crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed.
+
+#include "recipe-table.typ"

@@ -1,0 +1,35 @@
+#import "../facts.typ": *
+#import "../layout.typ": *
+
+#let models = ("granite-recipes", "smollm-recipes").map(probe)
+#let rows = (
+  "bf16": [BF16],
+  "mxfp8": [MXFP8],
+  "nvfp4-w4a16": [NVFP4 weights, BF16 activations],
+  "nvfp4-mxfp8": [NVFP4 weights, MXFP8 activations],
+  "nvfp4-rollout-only": [the sampler alone],
+  "nvfp4-baseline": [symmetric W4A4],
+  "nvfp4-full": [the full recipe],
+  "quads": [QUADS],
+  "moeresq": [MoeResQ @moeresq],
+)
+#let cell(values) = {
+  let centre = mean(values)
+  let error = calc.sqrt(values.map(x => calc.pow(x - centre, 2)).sum() / (values.len() - 1) / values.len())
+  [#fixed(centre, 3) ± #fixed(error, 3)]
+}
+#figure(
+  ruled(
+    ([Recipe], [Granite: error], [gap], [SmolLM2: error], [gap]),
+    ..rows.pairs().map(((name, label)) => (
+      label,
+      ..models.map(model => named(model.recipes, name)).map(it => (cell(it.error), cell(it.drifted.gap))),
+    )),
+  ),
+  placement: auto,
+  caption: [Means over #models.first().entropy.len() prompts, with one standard error. The error is the sampler's distance from BF16, and the gap its distance from its own trainer, under
+    a drift of #percent(models.first().drift, digits: 1). Both sides are quantized, but for the sampler alone.],
+) <recipes>
+
+*A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of
+symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric gap is #effect("20f", "supported") times QUADS's. @recipes sets the recipes side by side.
