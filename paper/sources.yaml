@@ -49,7 +49,7 @@ trace:
   url: https://arxiv.org/abs/2610.07767
 qerl:
   type: web
-  title: "QeRL: Beyond Efficiency -- Quantization-enhanced Reinforcement Learning for LLMs"
+  title: "QeRL: Beyond Efficiency – Quantization-enhanced Reinforcement Learning for LLMs"
   author: Huang and others
   url: https://arxiv.org/abs/2510.11696
 vexact:

@@ -16,7 +16,7 @@ On the shallow testbed, at a sound learning rate, every arm learns and none coll
     ([SGD for Adam], [mean gradient norm, the same two under SGD], effect("2c", "inconclusive"), [no clear effect]),
     ([Four-over-six], [gap, with it over without], effect("3b", "inconclusive"), [no clear effect]),
     ([Shared experts], [gap, in BF16 over quantized], effect("4a", "supported"), [narrower]),
-    ([and last layers], [the same], effect("4b", "supported"), [narrower]),
+    ([Last layers], [gap, in BF16 over quantized], effect("4b", "supported"), [narrower]),
     ([MXFP8], [mean gradient norm, dequantized over quantized], effect("5a", "inconclusive"), [no clear effect]),
   ),
   caption: [The five ablations, on the shallow testbed.],

@@ -12,7 +12,7 @@ the log-probabilities of the engine that will serve it.
     columns: (1fr, 1.15fr, 1.5fr),
     align: left,
     ([responses are long, or outliers large], [do not quantize the sampler alone], [it damaged the weights, and both recipes won most of that back (@margins)]),
-    ([the engines use different kernels], [prefer a residual, as in QUADS, to symmetry alone], [symmetry amplifies drift (@drift), and a residual narrows the gap on both pretrained models]),
+    ([the engines use different kernels], [prefer a residual, as in QUADS, to symmetry alone], [symmetry amplifies drift (@drift), and QUADS has the narrower gap on both pretrained models (@recipes)]),
     ([the engines compute the same bits], [quantize both alike, with a scale for each token], [the gap is then zero]),
     ([the sampler's weights can be stale], [keep truncated importance weights on], [without them even BF16 collapsed]),
     ([you can spare some speed], [keep shared experts and the last layers in BF16], [that narrowed the gap and the cost of serving, though it was not shown to train better weights]),
@@ -26,12 +26,12 @@ the log-probabilities of the engine that will serve it.
 Other cures act on the loss. Score centering subtracts the mean score under the sampler, which mismatch makes nonzero @centering. FourSight drops responses with
 many improbable tokens @foursight, and TRIAGE weighs down tokens whose update would widen the gap @triage. Others act on the forward pass. MoeResQ gives both
 sides a residual @moeresq, TRACE makes the trainer round as the sampler did @trace, and QeRL trains adapters over frozen 4-bit weights @qerl. VeXact removes the gap with shared kernels, as our exact mode does @vexact.
-Their evidence comes from models of 0.6 to 35 billion parameters. Our suite implements each of these, but we have not yet compared them in training.
+Their evidence comes from models of 0.6 to 35 billion parameters. Our suite implements each of these, but of them we have trained only score centering and exact mode.
 
 = Limits
 
 - *Scale.* The testbeds are about 20,000 times smaller than a 30B model, and their responses are 30 to 500 times shorter than the 8,192 tokens of @bitter. Our own runs show that length matters.
-  They have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
+  The testbeds have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
 - *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
 - *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.
   The deep testbed has one seed, so we give no rate of collapse, and no ranking of cures.

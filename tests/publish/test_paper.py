@@ -76,7 +76,7 @@ def test_the_paper_leaves_out_no_comparison_that_the_study_declared():
 
 # Claim: its verdict, and the README's words for it. A ratio is given as a change, in percent.
 README_QUOTES = {
-    "1a": ("contradicted", "the naive pass spiked less often than BF16"),
+    "1g": ("contradicted", "the naive pass spiked less often than BF16"),
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
     "3b": ("inconclusive", "the gap changes by {low:+.1%} to {high:+.1%}"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
