@@ -32,6 +32,7 @@
 #let fallen(..where) = [#arm(..where).collapsed of #arm(..where).seeds]
 #let named(items, name, key: "name") = items.find(item => item.at(key) == name)
 #let probe(name) = facts.files.at("probes/" + name + ".json")
+#let drifted(recipe, model: "granite") = mean(named(probe(model).recipes, recipe).drifted.gap)
 #let benchmark(suite, case, figure) = {
   let cases = facts.files.at("bench/" + suite + ".json").comparisons.filter(each => case in each.title)
   cases.map(each => each.targets).flatten().find(target => figure in target.says).value

@@ -13,7 +13,7 @@ On the shallow testbed, at a sound learning rate, every arm learns and none coll
     ([Choice], [What we compare], [Ratio], [Answer]),
     align: left,
     ([Backward pass], [peak gradient norm, dequantized over naive], effect("1e", "inconclusive"), [no clear effect]),
-    ([SGD for Adam], [mean gradient norm, the same two under SGD], effect("2c", "inconclusive"), [no clear effect]),
+    ([The same, under SGD], [mean gradient norm, dequantized over naive], effect("2c", "inconclusive"), [no clear effect]),
     ([Four-over-six], [gap, with it over without], effect("3b", "inconclusive"), [no clear effect]),
     ([Shared experts], [gap, in BF16 over quantized], effect("4a", "supported"), [narrower]),
     ([Last layers], [gap, in BF16 over quantized], effect("4b", "supported"), [narrower]),
@@ -33,15 +33,15 @@ On the shallow testbed, at a sound learning rate, every arm learns and none coll
 #num(arm("backward", "naive").spikes) spikes under the naive pass, and #num(arm("backward", "bf16").spikes) in BF16.#given(facts.answers.at("1a").verdict == "not testable here") So we also compared each
 gradient with BF16's, on the same weights and batch. Dequantizing multiplies that distance by #effect("2e", "inconclusive"). On Granite, the cosine with BF16's gradient is
 #num(mean(gradient("nvfp4-baseline").against_bf16.cosine)) under the naive pass and #num(mean(gradient("nvfp4-dequantized").against_bf16.cosine)) under the
-dequantized one. Most of the error thus comes from the forward pass that they share. The source's own reference is the gradient of that quantized forward pass. Against it the dequantized pass has no bias by
+dequantized one, so dequantizing brings it no nearer. Most of the error thus comes from the forward pass that they share. The source's own reference is the gradient of that quantized forward pass. Against it the dequantized pass has no bias by
 construction, and the naive one has a squared bias of #percent(mean(gradient("nvfp4-baseline").against_forward.squared_bias)) of the squared norm.
 
 *SGD or Adam.* The source argues that dequantizing adds variance, which Adam absorbs and SGD exposes. On Granite it does add
 #effect("2b", "supported"), in units of the squared norm of BF16's gradient. But training does not show it. Under SGD no run diverged, and dequantizing changes the reward of
-the first 100 steps by #effect("2f", "inconclusive").
+the first 100 steps by #effect("2f", "inconclusive"). SGD itself changes the naive pass's mean reward by #contrast("optimizer", "sgd-naive", "adam-naive", "reward", "lower") against Adam.
 
-*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the gap against BF16. That leans
-the way that the source claims, and does not show it. On the testbed it changes the reward by #effect("3f", "inconclusive").
+*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That is
+the way that the source claims, but it does not survive our correction for multiple tests. On the testbed it changes the reward by #effect("3f", "inconclusive").
 
 *Shared experts and the last layers.* Keeping both in BF16 raises the sampled reward by #effect("4d", "supported"). That is a lower cost of serving, since
 in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbed flatters this fix, which there spares one of a token's three experts and one layer of #probe("gpu").layers. On

@@ -11,8 +11,8 @@ the log-probabilities of the engine that will serve it.
     ([If], [Then], [Because]),
     columns: (1fr, 1.15fr, 1.5fr),
     align: left,
-    ([responses are long, or outliers large], [do not quantize the sampler alone], [it damaged the weights, and both recipes won most of that back (@margins)]),
-    ([the engines use different kernels], [prefer a residual, as in QUADS, to symmetry alone], [symmetry amplifies drift (@drift), and QUADS has the narrower gap on both pretrained models (@recipes)]),
+    ([responses are long, or outliers large], [do not quantize the sampler alone], [it damaged the weights, and both recipes did better (@margins)]),
+    ([the engines use different kernels], [for a narrow gap, add a residual, or keep the activations in 8 or 16 bits], [symmetric W4A4 amplifies drift, and these had narrower gaps on both pretrained models (@recipes)]),
     ([the engines compute the same bits], [quantize both alike, with a scale for each token], [the gap is then zero]),
     ([the sampler's weights can be stale], [keep truncated importance weights on], [without them even BF16 collapsed]),
     ([you can spare some speed], [keep shared experts and the last layers in BF16], [that narrowed the gap and the cost of serving, though it was not shown to train better weights]),
@@ -30,7 +30,7 @@ Their evidence comes from models of 0.6 to 35 billion parameters. Our suite impl
 
 = Limits
 
-- *Scale.* The testbeds are about 20,000 times smaller than a 30B model, and their responses are 30 to 500 times shorter than the 8,192 tokens of @bitter. Our own runs show that length matters.
+- *Scale.* The testbeds are about 20,000 times smaller than a 30B model, and their responses are 30 to 500 times shorter than the 8,192 tokens of @bitter. So are the probes'. Our own runs show that length matters.
   The testbeds have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
 - *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
 - *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.

@@ -3,7 +3,7 @@
 
 = Where training fails <failure>
 
-== Near the limit of the learning rate
+== At a high learning rate
 
 #include "collapse.typ"
 
@@ -26,12 +26,13 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
 ) <margins>
 
 *Length.* With responses of 256 tokens, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The harm now reaches the weights, which in BF16 differ by
-#contrast("margin-length", "rollout-only-max_response_tokens=256", "bf16-max_response_tokens=256", "eval_bf16", "lower"). Both recipes win most of the loss back, though neither is shown to match BF16: the full recipe differs from it
-by #effect("6d", "inconclusive"), and QUADS by #effect("19b", "inconclusive").
+#contrast("margin-length", "rollout-only-max_response_tokens=256", "bf16-max_response_tokens=256", "eval_bf16", "lower"). Both recipes win most of the loss back, but stay below BF16 as served. The difference is
+#effect("6d", "inconclusive") for the full recipe, and #effect("19b", "inconclusive") for QUADS.
 
 #let large(name) = arm("margin-outliers", name + "-outliers=32")
 *Outliers.* At ×32 a W4A4 sampler earns only #num(large("rollout-only").served_before) before training. Learning from it takes the weights from
-#num(large("rollout-only").eval_before) down to #num(large("rollout-only").eval_bf16) in BF16, or to #num(large("baseline").eval_bf16) under symmetric W4A4. The full recipe and QUADS still learn, and QUADS ends higher by
+#num(large("rollout-only").eval_before) down to #num(large("rollout-only").eval_bf16) in BF16, or to #num(large("baseline").eval_bf16) under symmetric W4A4. The full recipe's weights rise to #num(large("full").eval_bf16) and QUADS's to #num(large("quads").eval_bf16), where BF16's reach
+#num(arm("backward", "bf16").eval_bf16). QUADS leads the full recipe by #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_bf16", "higher") in BF16, and by
 #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_rollout", "higher") as served.
 
 #let synced(every) = ("bf16", "rollout-only", "baseline", "full", "quads").map(name => arm("margin-staleness", name + "-sync_every=" + str(every)))

@@ -2,7 +2,6 @@
 #import "../layout.typ": *
 
 #let granite = probe("granite")
-#let drifted(name) = mean(named(granite.recipes, name).drifted.gap)
 #let power(x) = $10^(#calc.round(calc.log(x)))$
 // The first drift at which the symmetric recipe's mean gap is above QUADS's, and the drift before it.
 #let crossing(model) = {
@@ -15,8 +14,8 @@
 
 *Symmetry needs identical engines.* In our _exact mode_, no sum depends on the batch or the KV cache. The full recipe's sampler and trainer then give every token
 the same log-probability, throughout training on the shallow testbed.#given(arm("exact", "exact").largest_gap == 0) From there we inject drift, by flipping the last bit of a share
-of one side's attention outputs. On Granite, a share of #percent(granite.drift, digits: 1) gives BF16 a gap of #num(drifted("bf16")). That
-is realistic: on our CPU, decoding token by token differs from one pass by #num(mean(granite.terms.decoding)). The same drift gives
+of one side's attention outputs. On Granite, a share of #percent(granite.drift, digits: 1) gives BF16 a gap of #num(drifted("bf16")). On our CPU,
+decoding token by token differs from one pass by about as much, #num(mean(granite.terms.decoding)). The same drift gives
 symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit can move an activation by a whole step of the 4-bit grid.
 
 #figure(
@@ -28,6 +27,7 @@ symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit 
 ) <drift>
 
 QUADS barely feels drift, so the lines cross (@drift), and where they do depends on the model. The symmetric gap passes QUADS's at a drift
-#crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed.
+#crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed. So at #percent(granite.drift, digits: 1) the order there is the reverse of Granite's: the full recipe has
+#num(drifted("nvfp4-full", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).
 
 #include "recipe-table.typ"

@@ -21,10 +21,10 @@ what training did.
     align: left,
     ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths, 16 tokens], [outliers], [#facts.runs_at.gpu runs on a GPU]),
     ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [tours, 48 tokens], [nothing], [#facts.runs_at.study runs on a CPU]),
-    ([SmolLM2], [dense, #millions(probe("smollm-recipes"))], [GSM8K], [drift, in probes], [probes]),
+    ([SmolLM2], [dense, #millions(probe("smollm-recipes"))], [GSM8K], [drift, in probes], [probes, and #facts.runs_at.smollm runs]),
     ([Granite 3.1], [MoE, #num(probe("granite").parameters / 1e9)B], [GSM8K], [drift, in probes], [probes]),
   ),
-  caption: [The models. The last two are pretrained. A probe scores the same responses under each recipe, without training.],
+  caption: [The models. The last two are pretrained. A probe scores the same responses, of at most 32 tokens, under each recipe, without training.],
 ) <models>
 
 *The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. The shallow one earns the share of
@@ -34,6 +34,6 @@ which changes nothing in BF16. Its learning rates were chosen in BF16, on other 
 all of three targets, and its trainer replays the sampler's choice of experts @replay.
 
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
-norms are compared as ratios. A run has _collapsed_ if its pass\@1 in BF16 ever falls under half of its best so far. A _spike_ is a gradient norm above three times the median of the 20
-before it. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
+norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs. A _spike_ is a gradient norm above three times the median of the 20
+before it, or of at least 5 early in a run. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
 comparison in the text that it does not list was chosen afterwards, and is not corrected for multiple tests.

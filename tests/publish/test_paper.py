@@ -47,6 +47,13 @@ def test_a_contrast_whose_interval_has_moved_stops_the_build(source, tmp_path):
         source('#contrast("trial", "c", "a", "reward", "unclear")')
 
 
+def test_an_experiment_that_the_study_repeats_is_found_by_its_scale(source, tmp_path):
+    write_experiment(tmp_path / "results" / "gpu", [Arm("a"), Arm("b", reward=0.1)])
+    write_experiment(tmp_path / "results" / "smollm", [Arm("a", reward=0.1), Arm("b")])
+    text = '#contrast("trial", "b", "a", "reward", "higher") #contrast("smollm/trial", "b", "a", "reward", "lower")'
+    assert source(text).startswith(b"%PDF")
+
+
 def test_a_claim_stays_text(source, tmp_path):
     claims = tmp_path / "paper" / "claims.yaml"
     claims.write_text(

@@ -116,14 +116,17 @@ class Published:
 
     @cached_property
     def experiments(self) -> dict[str, ExperimentResults]:
-        """Each at the largest of the study's scales that has it, or else at any other."""
-        scales = (*scales_in(self.folder), *STUDY_SCALES)
-        scale_of = {name: scale for scale in scales for name in indexed_names(self.folder / scale)}
-        tables = {
-            scale: load_results(self.folder / scale, [name for name in scale_of if scale_of[name] == scale])
-            for scale in dict.fromkeys(scale_of.values())
-        }
-        return {name: select(tables[scale], name) for name, scale in scale_of.items()}
+        """Each at the largest of the study's scales that has it, or else at any other.
+
+        One at another scale is also found as `SCALE/NAME`.
+        """
+        others = [scale for scale in scales_in(self.folder) if scale not in STUDY_SCALES]
+        stored = [(at, name) for at in (*others, *STUDY_SCALES) for name in indexed_names(self.folder / at)]
+        places = {name: (at, name) for at, name in stored}
+        places |= {f"{at}/{name}": (at, name) for at, name in stored if at in others}
+        names = {scale: {name for at, name in places.values() if at == scale} for scale, _ in places.values()}
+        tables = {scale: load_results(self.folder / scale, sorted(names[scale])) for scale in names}
+        return {key: select(tables[scale], name) for key, (scale, name) in places.items()}
 
     @cached_property
     def judgements(self) -> dict[str, list[Judgement]]:
