@@ -2,10 +2,10 @@ question: How much injected engine drift does it take for the symmetric recipe t
 default: false
 # A gap is settled within a few steps, so these runs are short. `exact` has the long ones.
 arms:
-  bf16: {recipe: bf16, <<: &short {exact: true, steps: 5, eval_prompts: 0}}
-  symmetric: {recipe: nvfp4-dequantized, <<: *short}
-  asymmetric: {recipe: {from: quads, residual: 0}, <<: *short}
-  quads: {recipe: quads, <<: *short}
+  bf16: {label: BF16, recipe: bf16, <<: &short {exact: true, steps: 5, eval_prompts: 0}}
+  symmetric: {label: Symmetric W4A4, recipe: nvfp4-dequantized, <<: *short}
+  asymmetric: {label: Asymmetric with no residual, recipe: {from: quads, residual: 0}, <<: *short}
+  quads: {label: QUADS, recipe: quads, <<: *short}
 sweep:
   drift: [0, 0.0001, 0.01, 0.1, 1]
 claims:

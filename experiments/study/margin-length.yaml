@@ -2,11 +2,11 @@ question: At what response length does each recipe break?
 default: false
 arms:
   # A smaller batch and fewer evaluations, at every length, make 256 tokens affordable.
-  bf16: {recipe: bf16, <<: &small {prompts_per_step: 8, eval_prompts: 512, eval_every: 0}}
-  rollout-only: {recipe: nvfp4-rollout-only, <<: *small}
-  baseline: {recipe: nvfp4-baseline, <<: *small}
-  full: {recipe: nvfp4-full, <<: *small}
-  quads: {recipe: quads, <<: *small}
+  bf16: {label: BF16, recipe: bf16, <<: &small {prompts_per_step: 8, eval_prompts: 512, eval_every: 0}}
+  rollout-only: {label: NVFP4 sampler alone, recipe: nvfp4-rollout-only, <<: *small}
+  baseline: {label: Symmetric W4A4, recipe: nvfp4-baseline, <<: *small}
+  full: {label: Full NVFP4 recipe, recipe: nvfp4-full, <<: *small}
+  quads: {label: QUADS, recipe: quads, <<: *small}
 sweep:
   max_response_tokens: [16, 64, 256]
 claims:

@@ -2,11 +2,11 @@
 question: At what size of injected outliers does each recipe break?
 default: false
 arms:
-  bf16: {recipe: bf16}
-  rollout-only: {recipe: nvfp4-rollout-only, sweep: &sizes {outliers: [8, 16, 32]}}
-  baseline: {recipe: nvfp4-baseline, sweep: *sizes}
-  full: {recipe: nvfp4-full, sweep: *sizes}
-  quads: {recipe: quads, sweep: *sizes}
+  bf16: {label: BF16, recipe: bf16}
+  rollout-only: {label: NVFP4 sampler alone, recipe: nvfp4-rollout-only, sweep: &sizes {outliers: [8, 16, 32]}}
+  baseline: {label: Symmetric W4A4, recipe: nvfp4-baseline, sweep: *sizes}
+  full: {label: Full NVFP4 recipe, recipe: nvfp4-full, sweep: *sizes}
+  quads: {label: QUADS, recipe: quads, sweep: *sizes}
 claims:
   - says: With outliers of x16, a W4A4 sampler with a BF16 trainer loses held-out reward
     <<: &final {metric: eval_rollout, reduce: last}

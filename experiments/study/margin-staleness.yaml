@@ -1,11 +1,11 @@
 question: At what interval between weight syncs does each recipe break?
 default: false
 arms:
-  bf16: {recipe: bf16}
-  rollout-only: {recipe: nvfp4-rollout-only}
-  baseline: {recipe: nvfp4-baseline}
-  full: {recipe: nvfp4-full}
-  quads: {recipe: quads}
+  bf16: {label: BF16, recipe: bf16}
+  rollout-only: {label: NVFP4 sampler alone, recipe: nvfp4-rollout-only}
+  baseline: {label: Symmetric W4A4, recipe: nvfp4-baseline}
+  full: {label: Full NVFP4 recipe, recipe: nvfp4-full}
+  quads: {label: QUADS, recipe: quads}
 sweep:
   sync_every: [1, 8, 32, 128]
 claims:

@@ -5,21 +5,27 @@ question: Do staleness and quantization error add up to a collapse?
 default: false
 arms:
   bf16:
+    label: BF16
     sweep: {sync_every: [1, 8, 16, 32]}
   bf16-uncorrected:
+    label: BF16 uncorrected
     importance_sampling: off
     sweep: {sync_every: [8, 16, 32]}
   rollout-only:
+    label: NVFP4 sampler alone
     recipe: nvfp4-rollout-only
     sweep: {sync_every: [1, 8, 32]}
   rollout-only-uncorrected:
+    label: Sampler alone uncorrected
     recipe: nvfp4-rollout-only
     importance_sampling: off
     sweep: {sync_every: [1, 8, 32]}
   full:
+    label: Full NVFP4 recipe
     recipe: nvfp4-full
     sweep: {sync_every: [1, 4]}
   mxfp8-uncorrected:
+    label: MXFP8 uncorrected
     recipe: mxfp8
     importance_sampling: off
     sweep: {sync_every: [16]}

@@ -21,7 +21,7 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
     image("/figures/staleness/2.svg"),
   ),
   placement: auto,
-  caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. `rollout-only` is the sampler alone, and `baseline` is symmetric W4A4. The runs at the top left have a quarter of the usual batch. At the bottom right, `uncorrected` arms have no importance weights.
+  caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. The runs at the top left have a quarter of the usual batch. At the bottom right, uncorrected arms have no importance weights.
     The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("backward", "bf16").eval_before) in the other panels.],
 ) <margins>
 

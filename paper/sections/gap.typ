@@ -22,8 +22,8 @@ symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit 
   side-by-side(image("/figures/drift/1.svg"), image("/figures/probes/granite/drift.svg")),
   placement: auto,
   caption: [The gap against injected drift. Left: the shallow testbed, trained from exact mode for #facts.experiments.drift.steps steps; dots are
-    seeds. Right: Granite, probed on #granite.recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
-    at a drift of 0, so its zeros are by construction. `asymmetric` is QUADS without its residual.],
+    seeds, and the symmetric arm has the dequantized backward pass. Right: Granite, probed on #granite.recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
+    at a drift of 0, so its zeros are by construction. The asymmetric recipe is QUADS without its residual.],
 ) <drift>
 
 QUADS barely feels drift, so the lines cross (@drift), and where they do depends on the model. The symmetric gap passes QUADS's at a drift

@@ -20,6 +20,14 @@ def test_a_recipe_keeps_its_colour_in_any_company():
     assert len({named_looks(names[::-1])["dequantized"].colour for names in companies}) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "label"), [("nvfp4-rollout-only", "NVFP4 sampler alone"), ("nvfp4-baseline", "Symmetric W4A4")]
+)
+def test_a_recipe_has_one_colour_under_its_name_and_its_label(name, label):
+    by_name, by_label = (named_looks(["FP8 sampler", "QUADS", each])[each] for each in (name, label))
+    assert by_name.colour == by_label.colour
+
+
 @pytest.mark.parametrize("axes", [lambda n: {}, lambda n: {"a": n}, lambda n: {"a": n // 3, "b": n % 3}])
 def test_no_two_of_many_arms_look_alike(axes):
     looks = arm_looks([ArmIndex(name=f"arm{n}", label=f"arm{n}", axes=axes(n), runs={}) for n in range(15)])

@@ -28,9 +28,12 @@ BLUE, VERMILION, GREEN, PURPLE, GOLD, SKY = PALETTE = (
 _RECIPE_COLOURS = {
     "baseline": VERMILION,
     "naive": VERMILION,
+    "symmetric": VERMILION,
     "dequantized": BLUE,
     "full": GREEN,
     "rollout-only": GOLD,
+    "sampler alone": GOLD,
+    "asymmetric": GOLD,
     "mxfp8": PURPLE,
     "quads": SKY,
 }
@@ -97,7 +100,7 @@ def _colours(labels: Mapping[str, str]) -> dict[str, str]:
     """A recipe's colour goes to the arm of that name, or else to the first whose label has the word."""
     exact = [(name, _RECIPE_COLOURS.get(name.removeprefix("nvfp4-"))) for name in labels]
     worded = [
-        (name, next((colour for word, colour in _RECIPE_COLOURS.items() if word in _words(label)), None))
+        (name, next((colour for word, colour in _RECIPE_COLOURS.items() if _says(label, word)), None))
         for name, label in labels.items()
     ]
     drawn = [(name, _FREE[zlib.crc32(label.encode()) % 3]) for name, label in labels.items()]
@@ -108,5 +111,5 @@ def _colours(labels: Mapping[str, str]) -> dict[str, str]:
     return {name: colours[name] for name in labels}
 
 
-def _words(label: str) -> list[str]:
-    return re.findall(r"[\w-]+", label.lower())
+def _says(label: str, words: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){words}(?![\w-])", label.lower()))
