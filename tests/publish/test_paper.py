@@ -100,10 +100,14 @@ README_QUOTES = {
 
 
 def test_the_readme_gives_the_computed_verdicts():
-    answers = answer_claims(read_study(PAPER / "claims.yaml"), Published(PUBLISHED))
+    published = Published(PUBLISHED)
+    answers = answer_claims(read_study(PAPER / "claims.yaml"), published)
     computed, readme = {each.claim.key: each for each in answers}, (ROOT / "README.md").read_text()
     for key, (verdict, words) in README_QUOTES.items():
         effect = computed[key].effect
         change, low, high = (value - effect.is_ratio for value in (effect.value, effect.low, effect.high))
         assert computed[key].verdict == verdict, key
         assert words.format(size=abs(change), low=low, high=high) in " ".join(readme.split()), key
+    deep = published.experiments["collapse"]
+    fallen, seeds = len(deep.collapsed("sampler-alone")), len(deep.results_of("sampler-alone"))
+    assert f"collapsed in {fallen} of {seeds} seeds" in readme and not deep.collapsed("bf16")
