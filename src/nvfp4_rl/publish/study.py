@@ -121,12 +121,20 @@ class Published:
         One at another scale is also found as `SCALE/NAME`.
         """
         others = [scale for scale in scales_in(self.folder) if scale not in STUDY_SCALES]
-        stored = [(at, name) for at in (*others, *STUDY_SCALES) for name in indexed_names(self.folder / at)]
-        places = {name: (at, name) for at, name in stored}
-        places |= {f"{at}/{name}": (at, name) for at, name in stored if at in others}
-        names = {scale: {name for at, name in places.values() if at == scale} for scale, _ in places.values()}
-        tables = {scale: load_results(self.folder / scale, sorted(names[scale])) for scale in names}
-        return {key: select(tables[scale], name) for key, (scale, name) in places.items()}
+        found: dict[str, ExperimentResults] = {}
+        for scale in reversed((*others, *STUDY_SCALES)):
+            names = [
+                name for name in indexed_names(self.folder / scale) if scale in others or name not in found
+            ]
+            if not names:
+                continue
+            table = load_results(self.folder / scale, names)
+            for name in names:
+                results = select(table, name)
+                found.setdefault(name, results)
+                if scale in others:
+                    found[f"{scale}/{name}"] = results
+        return found
 
     @cached_property
     def judgements(self) -> dict[str, list[Judgement]]:
