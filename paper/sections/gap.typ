@@ -31,3 +31,7 @@ QUADS barely feels drift, so the lines cross (@drift), and where they do depends
 #num(drifted("nvfp4-full", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).
 
 #include "recipe-table.typ"
+
+#let smollm(name) = arm("smollm/full-vs-bf16", name)
+*Training a pretrained model.* We trained SmolLM2 for #facts.experiments.at("smollm/full-vs-bf16").steps steps on the calculations in GSM8K's solutions. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to
+#num(smollm("bf16").eval_bf16). The full recipe reaches #num(smollm("nvfp4-full").eval_bf16) in BF16 and #num(smollm("nvfp4-full").eval_rollout) as served, with a gap of #num(smollm("nvfp4-full").logprob_gap) from our engines' own drift. That is one seed, so it gives no verdict.

@@ -33,7 +33,3 @@
 
 *A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of
 symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric gap is #effect("20f", "supported") times QUADS's. @recipes sets the recipes side by side. Of those with 4-bit activations, MoeResQ has the narrowest gap.
-
-#let smollm(name) = arm("smollm/full-vs-bf16", name)
-*Training a pretrained model.* We trained SmolLM2 for #facts.experiments.at("smollm/full-vs-bf16").steps steps on the calculations in GSM8K's solutions. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to
-#num(smollm("bf16").eval_bf16). The full recipe reaches #num(smollm("nvfp4-full").eval_bf16) in BF16 and #num(smollm("nvfp4-full").eval_rollout) as served, with a gap of #num(smollm("nvfp4-full").logprob_gap) from our engines' own drift. That is one seed, so it gives no verdict.
