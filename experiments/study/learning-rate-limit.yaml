@@ -6,11 +6,11 @@ first_seed: 100
 arms:
   adam:
     label: BF16 with Adam
-    sweep: {learning_rate: [1.3e-4, 2e-4, 3e-4, 4.5e-4, 6.7e-4, 1e-3, 1.5e-3]}
+    sweep: {learning_rate: [9e-5, 1.3e-4, 2e-4, 3e-4, 4.5e-4, 6.7e-4, 1e-3]}
   sgd:
     label: BF16 with SGD
     optimizer: sgd
-    sweep: {learning_rate: [0.12, 0.18, 0.27, 0.4, 0.6, 0.9]}
+    sweep: {learning_rate: [0.05, 0.1, 0.2, 0.4, 0.8]}
 figures:
   - {x: learning_rate, y: eval_bf16, reduce: last}
   - {x: learning_rate, y: collapsed}

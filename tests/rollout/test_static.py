@@ -12,6 +12,7 @@ from nvfp4_rl.cures.rounding_replay import RoundingReplay
 from nvfp4_rl.models.apply import prepare_engine
 from nvfp4_rl.models.routing import routed_differently
 from nvfp4_rl.rollout.sampler import Sampler
+from nvfp4_rl.rollout.static import GroupedCache
 from nvfp4_rl.spec.adoption import Dials
 from nvfp4_rl.spec.recipe import RECIPES
 
@@ -99,6 +100,15 @@ def test_one_recording_serves_prompts_of_other_widths(each_device):
         assert gaps.quantile(0.9) < 0.04 and rerouted < 0.1
         decoders.add(static.decoders.latest)
     assert len(decoders) == 1
+
+
+def test_a_deep_testbed_is_fused_and_its_prompts_are_recorded_too(each_device):
+    plain, static = samplers(tiny_model(num_hidden_layers=5, initializer_range=0.05), "bf16", each_device)
+    for seed in (0, 1):
+        gaps, rerouted = differences(plain, static, tokens(3, 4, seed=seed).tolist(), 24, 40, (1, 2, 3))
+        assert gaps.quantile(0.9) < 0.02 and rerouted < 0.15
+    decoder = static.decoders.latest
+    assert isinstance(decoder._cache, GroupedCache) and {0, 72} <= set(decoder._replays)
 
 
 class Mine(NVFP4):

@@ -11,7 +11,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from verl.workers.rollout.base import get_rollout_class
 from verl.workers.utils.padding import left_right_2_no_padding, no_padding_2_padding
 
+from nvfp4_rl import Recipe
 from nvfp4_rl.models import matmul
+from nvfp4_rl.spec.run import Run
+from nvfp4_rl.spec.scale import load_scale
 from nvfp4_rl.tasks.paths import path_task
 from nvfp4_rl.training import padded, plugin, replayed
 from nvfp4_rl.training.job import Job
@@ -163,6 +166,24 @@ def test_the_replayed_model_gives_what_fsdp_gives(smoke_run, each_device, recipe
         ):
             assert (mine - other).abs().mean() < 0.2 * graphed.settings.rate
             other.copy_(mine.detach())
+
+
+@pytest.mark.gpu
+def test_the_deep_testbed_fused_and_replayed_gives_the_plain_gradient(monkeypatch):
+    scale = load_scale("study")
+    run = Run(scale.model, "cuda", Recipe.named("bf16"), scale.settings, 0)
+    fast = Job(run, task := path_task(run.settings.task, 16, 48))
+    monkeypatch.setattr(plugin, "stays_unfused", lambda model: True)
+    plain = Job(run, task)
+    batch, rollout, rewards = sampled(fast)
+    batch["routes"] = rollout.routes
+    ours, theirs = fast.score(batch)[0], plain.score(batch)[0]
+    assert max((x - theirs)[rollout.mask].abs().mean() for x in (ours, rollout.log_probs)) < 0.02
+    gradients = []
+    for job in (fast, plain):
+        job.update(job.weigh(batch, theirs, rollout, rewards))
+        gradients.append(torch.cat([x["exp_avg"].flatten() for x in job.engine.optimizer.state.values()]))
+    assert not torch.equal(*gradients) and F.cosine_similarity(*gradients, dim=0) > 0.98
 
 
 def test_a_scored_batch_is_trained_on_without_a_second_forward_pass(smoke_run, each_device, monkeypatch):

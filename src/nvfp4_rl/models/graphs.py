@@ -3,6 +3,7 @@
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from nvfp4_rl.models.guard import is_ours
 from nvfp4_rl.models.matmul import Matmul
 
 _WIDEST_TESTBED = 512
+_DEEPEST_UNFUSED = 4
 
 
 class UnrecordableError(Exception):
@@ -24,6 +26,11 @@ def has_static_shapes(model: Any) -> bool:
     config = model.config
     narrow = config.model_type in ("qwen2", "qwen2_moe") and config.hidden_size <= _WIDEST_TESTBED
     return narrow and not getattr(config, "use_sliding_window", False)
+
+
+def stays_unfused(model: Any) -> bool:
+    """A shallow testbed keeps transformers' own operations, because the published `gpu` runs have their rounding."""
+    return has_static_shapes(model) and model.config.num_hidden_layers <= _DEEPEST_UNFUSED
 
 
 def can_record(model: Any, installation: Installation) -> bool:
@@ -72,7 +79,7 @@ def recorded(device: torch.device, *stages: Callable[[], None]) -> list[Callable
     """
     if device.type != "cuda":
         return list(stages)
-    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    stream, pool = _side_stream(torch.cuda.current_device()), torch.cuda.graph_pool_handle()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream), torch.random.fork_rng([device]):
         for stage in stages:
@@ -83,3 +90,9 @@ def recorded(device: torch.device, *stages: Callable[[], None]) -> list[Callable
         with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             stage()
     return [graph.replay for graph in graphs]
+
+
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all recordings, since cuBLAS keeps a workspace for each stream that it has seen."""
+    return torch.cuda.Stream(device)

@@ -113,6 +113,11 @@ class Sampler:
         if missing:
             raise KeyError(f"the weight sync left out {sorted(missing)}")
 
+    def free_cache(self) -> None:
+        """Give back the KV cache and the graphs that use it. The next batch makes them again."""
+        if self.decoders:
+            self.decoders.latest = None
+
     def bytes_held(self, names: Iterable[str] | None = None) -> int:
         """The memory under the named parameters, or under all of them."""
         chosen = list(self._sizes if names is None else names)

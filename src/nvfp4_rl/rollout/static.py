@@ -18,7 +18,14 @@ from nvfp4_rl.models import patches
 from nvfp4_rl.models.apply import Installation
 from nvfp4_rl.models.attention import attending, is_plain_decoder, sees_all_before, window_of
 from nvfp4_rl.models.fused import fuse, fuse_routers
-from nvfp4_rl.models.graphs import UnrecordableError, foreign_code, has_static_shapes, recorded, rehearse
+from nvfp4_rl.models.graphs import (
+    UnrecordableError,
+    foreign_code,
+    has_static_shapes,
+    recorded,
+    rehearse,
+    stays_unfused,
+)
 from nvfp4_rl.quant.kernels import decoding
 from nvfp4_rl.rollout.decode import Request
 from nvfp4_rl.rollout.routes import RouteLog
@@ -147,13 +154,13 @@ def _attention(
 class Decoders:
     """Keeps the decoder of the latest request, and so one KV cache at a time.
 
-    Exact mode keeps its own arithmetic. So does the testbed's architecture, whose stored runs must come out again.
+    Exact mode keeps its own arithmetic, and so does a shallow testbed.
     """
 
     def __init__(self, model: Any, installation: Installation, dials: Dials) -> None:
         self._model, self._mark_padding = model, installation.spans_tokens
         self._config = model.config.get_text_config(decoder=True)
-        self._fused = not (dials.exact_positions or has_static_shapes(model))
+        self._fused = not (dials.exact_positions or stays_unfused(model))
         self._key: tuple[Any, ...] = ()
         self.latest: StaticDecoder | None = None
         self.obstacle: str | None = None
@@ -172,7 +179,8 @@ class Decoders:
         if self.obstacle:
             return None
         (rows, steps), room = request.noise.shape, request.tokens.shape[1]
-        if grouped := self._fused and sees_all_before(self._model, room + steps):
+        grouped = self._fused and sees_all_before(self._model, room + steps)
+        if _takes_any_width(self._model, grouped):
             room = max(1 << (room - 1).bit_length(), _LEAST_PROMPT_ROOM)
         sizes = (grouped, rows, steps, room, request.samples)
         key = (*sizes, request.temperature, request.given is None, *request.stop.tolist())
@@ -204,6 +212,11 @@ class Decoders:
         logging.getLogger(__name__).warning(self.note)
 
 
+def _takes_any_width(model: Any, grouped: bool) -> bool:
+    """Whether one decoder serves prompts of many widths. It then reads them without a graph."""
+    return grouped and not has_static_shapes(model)
+
+
 class StaticDecoder:
     """Decodes requests that fit its cache, and have the shapes, temperature and stop tokens of the first.
 
@@ -229,8 +242,8 @@ class StaticDecoder:
         self._rows = torch.arange(len(first.noise), device=self._device)  # those that are going come first
         self._padding = self._rows.new_zeros(len(self._rows), 1)
         self._step, self._width = self._rows.new_zeros(1), self._rows.new_zeros(1)
-        # With cuBLAS the last bits depend on the batch, and the testbed's stored runs read a prompt for each sample.
-        self._copies = first.samples if has_static_shapes(model) else 1
+        # With cuBLAS the last bits depend on the batch, and the `gpu` runs read a prompt for each sample.
+        self._copies = first.samples if stays_unfused(model) else 1
         self._prompts = first.tokens.repeat_interleave(self._copies, 0)
         self._replays: dict[int, Callable[[], None]] = {}
 
@@ -244,7 +257,7 @@ class StaticDecoder:
         torch.arange(rows, out=self._rows)
         self._step.zero_()
         self._going.zero_()
-        if grouped:  # its prompts differ in width from one request to the next
+        if _takes_any_width(self._model, grouped):
             self._prefill(request.tokens)
         else:
             self._prompts.copy_(request.tokens.repeat_interleave(self._copies, 0))

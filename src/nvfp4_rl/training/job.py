@@ -32,7 +32,7 @@ from verl.utils import tensordict_utils as tu
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from nvfp4_rl.cures.chosen import hooks_of, loss_of, metrics_of
-from nvfp4_rl.models.graphs import has_static_shapes
+from nvfp4_rl.models.graphs import stays_unfused
 from nvfp4_rl.models.guard import called
 from nvfp4_rl.models.hooks import Hook
 from nvfp4_rl.models.outline import config_of
@@ -274,15 +274,16 @@ class Job:
     def _held_out_reward(self, recipe: Recipe, dials: Dials, hooks: Sequence[Hook] = ()) -> float:
         # A sampler of its own, because the run's may be stale on purpose.
         torch.manual_seed(seed_of(EVALUATION))
-        static = False if has_static_shapes(self.engine.module) else None  # too short to repay a recording
+        static = False if stays_unfused(self.engine.module) else None  # too short to repay a recording
         sampler = self._new_sampler(recipe, dials, hooks, static)
         sampler.load_weights(self.engine.get_per_tensor_param()[0])
         prompts, size = self.task.held_out, EVALUATION_BATCHES * self.settings.batch
-        parts = (
-            self.sample(sampler, prompts[at : at + size], 1, seed_of(EVALUATION, at))
+        rewards = [
+            self.sample(sampler, prompts[at : at + size], 1, seed_of(EVALUATION, at))[1]
             for at in range(0, len(prompts), size)
-        )
-        return torch.cat([rewards for _, rewards in parts]).mean().item()
+        ]
+        sampler.free_cache()
+        return torch.cat(rewards).mean().item()
 
     def _advantages(self, batch: Any, rewards: Tensor) -> Tensor:
         advantages: Tensor = compute_grpo_outcome_advantage(

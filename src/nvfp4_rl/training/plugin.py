@@ -24,7 +24,7 @@ from nvfp4_rl.models.adapter import load_adapter
 from nvfp4_rl.models.apply import AppliedRecipe, prepare_engine
 from nvfp4_rl.models.attention import can_pack, sees_all_before
 from nvfp4_rl.models.fused import fuse
-from nvfp4_rl.models.graphs import can_record, has_static_shapes
+from nvfp4_rl.models.graphs import can_record, has_static_shapes, stays_unfused
 from nvfp4_rl.models.hooks import Hook, Records
 from nvfp4_rl.models.outline import attention_of
 from nvfp4_rl.models.routing import Routing
@@ -98,6 +98,8 @@ class RecipeEngine(verl_private.EngineHooks, FSDPEngineWithLMHead):
             stand_in = ReplayedModel(module.to(get_device_name()), recipe, dials)
             self.replayed = can_record(module, stand_in.installation)
         if self.replayed:
+            if self._fuses(module):
+                fuse(stand_in.model)
             # The masters compute nothing, so their mode means nothing.
             patches.override(module, forward=stand_in.forward, train=lambda mode=True: module)
             self.installation, self.routing = stand_in.installation, stand_in.routing
@@ -113,15 +115,15 @@ class RecipeEngine(verl_private.EngineHooks, FSDPEngineWithLMHead):
         """In place of any earlier recipe, also once FSDP has the module."""
         dials = Dials.of(self.model_config.hf_config)
         self.installation = prepare_engine(module, recipe, "trainer", dials, self.hooks)
-        if self._fuses(module) and not dials.exact_positions:
+        if self._fuses(module):
             fuse(module)
         if not self.engine_config.forward_only:  # a reference model is offloaded, and its codes would not be
             self.applied.cache_weights()
         self.weights_changed = self.applied.weights_changed
 
     def _fuses(self, module: Any) -> bool:
-        """A testbed keeps transformers' own operations, whose rounding its stored runs have."""
-        return get_device_name() == "cuda" and not has_static_shapes(module)
+        exact = Dials.of(self.model_config.hf_config).exact_positions
+        return get_device_name() == "cuda" and not (exact or stays_unfused(module))
 
     @contextmanager
     def plain_parameters(self) -> Iterator[None]:
@@ -226,8 +228,8 @@ class SamplerRollout(BaseRollout):
         rollout = sampler.generate(
             batch.prompts, batch.samples, batch.max_tokens, temperature, stop, noise=noise
         )
-        if sampler.decoders and not has_static_shapes(sampler.model):
-            sampler.decoders.latest = None  # the update needs the room of its KV cache
+        if not has_static_shapes(sampler.model):
+            sampler.free_cache()  # the update needs the room
         responses = [
             Response(tokens, log_probs[: len(tokens)], {"global_steps": self._version})
             for tokens, log_probs in zip(rollout.responses(), rollout.log_probs.tolist(), strict=True)
