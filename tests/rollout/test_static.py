@@ -111,6 +111,12 @@ def test_a_deep_testbed_is_fused_and_its_prompts_are_recorded_too(each_device):
     assert isinstance(decoder._cache, GroupedCache) and {0, 72} <= set(decoder._replays)
 
 
+@pytest.mark.parametrize("family", ["qwen3_moe", "deepseek_v3", "mixtral"])
+def test_only_a_router_that_computes_as_qwens_is_replaced(family):
+    router = samplers(tiny_model(family), "bf16", "cpu")[1].model.model.layers[1].mlp.gate
+    assert ("forward" in vars(router)) == (family == "qwen3_moe")
+
+
 class Mine(NVFP4):
     pass
 

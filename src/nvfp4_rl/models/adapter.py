@@ -119,11 +119,14 @@ class _Joined:
             return self._matmul.as_linear(x, layer.bias)
         if layer not in self._waiting or self._waiting[layer][0] is not x:
             widths = [each.nf if isinstance(each, Conv1D) else each.out_features for each in self.layers]
-            # Copies, because a model may change one in place, or view it in another shape.
-            parts = [part.contiguous() for part in self._matmul.as_linear(x).split(widths, dim=-1)]
+            parts = self._matmul.as_linear(x).split(widths, dim=-1)
             self._waiting = {each: (x, part) for each, part in zip(self.layers, parts, strict=True)}
         out = self._waiting.pop(layer)[1]
-        return out if layer.bias is None else out + layer.bias.to(out.dtype)
+        if layer.bias is not None:
+            return out + layer.bias.to(out.dtype)
+        # A copy, because a model may view it in another shape, or change it in place. Decoding an MLP needs none.
+        decodes_mlp = out.is_cuda and not out.requires_grad and self._matmul.weight.projection == "gate_up"
+        return out if decodes_mlp else out.contiguous()
 
 
 def linears(module: nn.Module, names: Sequence[str]) -> list[str]:

@@ -4,11 +4,13 @@ A family's own function is replaced only if it is seen to compute the same as th
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nvfp4_rl.models import patches
@@ -34,7 +36,28 @@ def fuse_routers(model: nn.Module) -> None:
     """For a sampler: the experts' scores then have no gradient."""
     for adapter in find_adapters(model):
         if isinstance(adapter, RoutedExperts):
-            _TopK().around(model.get_submodule(adapter.mixture))
+            mixture = model.get_submodule(adapter.mixture)
+            if router := next(filter(_is_qwens_router, mixture.children()), None):
+                patches.override(router, forward=partial(_routed, router))
+            else:
+                _TopK().around(mixture)
+
+
+def _routed(router: Any, x: Tensor) -> tuple[Tensor, ...]:
+    logits = F.linear(x.flatten(0, -2), router.weight)
+    return logits, *decoding.routed(logits, router.top_k, router.norm_topk_prob)
+
+
+def _is_qwens_router(router: Any) -> bool:
+    if list(router.state_dict()) != ["weight"] or not {"top_k", "norm_topk_prob"} <= set(vars(router)):
+        return False
+    (experts, width), twin = router.weight.shape, copy(router)
+    noise = torch.randn(32 + experts, width, generator=torch.Generator().manual_seed(0), device="cpu")
+    x, twin._parameters = noise[:32], {"weight": noise[32:] / width}  # in FP32, where no two scores tie
+    found, expected = twin.forward(x), _routed(twin, x)
+    return len(found) == 3 and all(
+        a.dtype == b.dtype and a.equal(b) for a, b in zip(found, expected, strict=True)
+    )
 
 
 class _TopK(patches.Interception):
@@ -62,9 +85,9 @@ def _fuse_rotation(attention: nn.Module) -> None:
     own = forward.__globals__.get(_ROTATION)
     if own and "forward" not in vars(attention) and _is_llamas_rotation(own):
         names = forward.__globals__ | {_ROTATION: partial(_rotated, own)}
-        copy = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
-        copy.__kwdefaults__ = forward.__kwdefaults__
-        patches.override(attention, forward=MethodType(copy, attention))
+        twin = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
+        twin.__kwdefaults__ = forward.__kwdefaults__
+        patches.override(attention, forward=MethodType(twin, attention))
 
 
 def _rotated(own: Callable[..., Any], *args: Tensor, **kwargs: Any) -> Any:

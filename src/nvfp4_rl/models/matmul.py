@@ -197,8 +197,7 @@ class Matmul:
     def as_linear(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         """x (..., K) to (..., N), where the weight is a single expert's."""
         rows = x.reshape(-1, x.shape[-1])
-        ends = torch.full((1,), len(rows), dtype=torch.int32, device=x.device)
-        out: Tensor = self(rows, ends)
+        out: Tensor = self(rows, (_lasting_ends if self._held else _ends)(len(rows), x.device))
         out = out.view(*x.shape[:-1], out.shape[-1])
         return out if bias is None else out + bias.to(out.dtype)
 
@@ -235,6 +234,13 @@ class Matmul:
         codes = self._transposed_codes or quantize_stack(weight.detach().mT, self.how.weights)
         self._transposed_codes = codes if self.keep_codes else None
         return codes
+
+
+def _ends(rows: int, device: torch.device) -> Tensor:
+    return torch.full((1,), rows, dtype=torch.int32, device=device)
+
+
+_lasting_ends = cache(_ends)  # spares a decode step a kernel for each matmul
 
 
 @cache

@@ -105,10 +105,13 @@ class GroupedCache:
     @contextmanager
     def serving(self, call: Call) -> Iterator[Any]:
         """Yields the model's `attention_mask`."""
-        self._prefill, self._mask, self._updated, self._attended = call.prefill, call.mask(call.slots), 0, 0
-        first = torch.where(call.going, call.padding, call.width)[:, 0]
-        own = (call.slots[-1] - call.width) * call.going[:, 0]
-        if not call.prefill:
+        self._prefill, self._updated, self._attended = call.prefill, 0, 0
+        if call.prefill:
+            self._mask = call.mask(call.slots)
+        else:
+            self._mask = call.rows.new_zeros(len(call.rows), 1, 1, 1, dtype=torch.bfloat16)
+            first = torch.where(call.going, call.padding, call.width)[:, 0]
+            own = (call.slots[-1] - call.width) * call.going[:, 0]
             self._spans = torch.stack((call.rows, first, call.width.expand_as(own), own), 1)
         with patches.overridden(self._modules, config=self._config, nvfp4_rl_cache=self):
             yield self._mask

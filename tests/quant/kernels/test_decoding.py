@@ -26,6 +26,19 @@ def test_the_largest_scores_are_those_of_pytorchs_topk(backend, device, experts)
         assert chosen[2:].sort().values.equal(scores.cuda().topk(4).indices[2:].sort().values)
 
 
+@pytest.mark.parametrize(("experts", "k", "normalised"), [(6, 2, True), (128, 8, True), (60, 4, False)])
+def test_routing_is_a_softmax_and_its_topk(backend, device, experts, k, normalised):
+    logits = torch.randn(9, experts, generator=torch.Generator().manual_seed(0)).to(device)
+    expected, experts = logits.softmax(-1).topk(k)
+    values, chosen = decoding.routed(logits, k, normalised, backend=backend)
+    assert chosen.equal(experts)
+    torch.testing.assert_close(values, expected / (expected.sum(-1, keepdim=True) if normalised else 1))
+    rounded, plain = (
+        decoding.routed(logits.bfloat16(), k, normalised, backend=x) for x in (backend, "reference")
+    )
+    torch.testing.assert_close(rounded, plain)
+
+
 @pytest.mark.parametrize(("heads", "key_width", "value_width"), [(2, 64, 64), (6, 24, 16), (16, 128, 128)])
 def test_a_token_sees_its_prompt_its_response_and_itself(backend, device, heads, key_width, value_width):
     def pair(rows, slots, seed):

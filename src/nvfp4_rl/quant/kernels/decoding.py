@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nvfp4_rl.quant.kernels.backends import with_twin
+from nvfp4_rl.quant.kernels.backends import REFERENCE, with_twin
 
 Pair = tuple[Tensor, Tensor]
 
@@ -14,6 +14,13 @@ def largest(scores: Tensor, k: int) -> Pair:
     """`topk` of (rows, experts), in order. Of equal scores the first wins, as in PyTorch's own on a GPU."""
     values, chosen = scores.sort(dim=-1, descending=True, stable=True)
     return values[:, :k].contiguous(), chosen[:, :k].contiguous()
+
+
+@with_twin
+def routed(logits: Tensor, k: int, normalised: bool) -> Pair:
+    """The k largest of a softmax over (rows, experts), and which they are. If `normalised`, they add up to 1."""
+    values, chosen = largest(logits.float().softmax(-1), k, backend=REFERENCE)
+    return (values / values.sum(-1, keepdim=True) if normalised else values).to(logits.dtype), chosen
 
 
 @with_twin

@@ -16,8 +16,18 @@ _TAKEN = tl.constexpr(1 - 2**31)
 
 
 def largest(scores: Tensor, k: int) -> Pair:
+    return _top(scores, k, False, False)
+
+
+def routed(logits: Tensor, k: int, normalised: bool) -> Pair:
+    return _top(logits, k, True, bool(normalised))
+
+
+def _top(scores: Tensor, k: int, softmax: bool, normalised: bool) -> Pair:
     out = scores.new_empty(len(scores), k), scores.new_empty(len(scores), k, dtype=torch.long)
-    launch(_largest, len(scores), (*dense(scores), *out), (), (scores.shape[1], k), warps=1)
+    launch(
+        _largest, len(scores), (*dense(scores), *out), (), (scores.shape[1], k, softmax, normalised), warps=1
+    )
     return out
 
 
@@ -48,19 +58,30 @@ def drawn(logits: Tensor, noise: Tensor, temperature: float) -> Pair:
 
 @triton.jit
 def _largest(
-    scores: tl.tensor, values: tl.tensor, chosen: tl.tensor, WIDTH: tl.constexpr, K: tl.constexpr
+    scores: tl.tensor,
+    values: tl.tensor,
+    chosen: tl.tensor,
+    WIDTH: tl.constexpr,
+    K: tl.constexpr,
+    SOFTMAX: tl.constexpr,
+    NORMALISED: tl.constexpr,
 ) -> None:
     """Scores become integers that sort as they do, so that NaN too chooses K different experts."""
     await_inputs()
     row, column = tl.program_id(0).to(tl.int64), tl.arange(0, triton.next_power_of_2(WIDTH))
-    x = tl.load(scores + row * WIDTH + column, column < WIDTH)
-    size = magnitude_bits(x.to(tl.float32))
-    keys = tl.where(column < WIDTH, tl.where(x.to(tl.float32) < 0, -size, size), _TAKEN)
+    x = tl.load(scores + row * WIDTH + column, column < WIDTH, other=-float("inf")).to(tl.float32)
+    if SOFTMAX:
+        x = tl.exp(x - tl.max(x))
+        x /= tl.sum(x)
+    size = magnitude_bits(x)
+    keys = tl.where(column < WIDTH, tl.where(x < 0, -size, size), _TAKEN)
     rank = tl.full(column.shape, K, tl.int32)
     for place in tl.static_range(K):
         best = column == tl.min(tl.where(keys == tl.max(keys), column, WIDTH))
         keys, rank = tl.where(best, _TAKEN, keys), tl.where(best, place, rank)
-    tl.store(values + row * K + rank, x, rank < K)
+    if NORMALISED:
+        x /= tl.sum(tl.where(rank < K, x, 0.0))
+    tl.store(values + row * K + rank, x.to(values.dtype.element_ty), rank < K)
     tl.store(chosen + row * K + rank, column, rank < K)
 
 
