@@ -1,6 +1,6 @@
 question: Does the dequantized backward pass calm the gradient of NVFP4 training?
 baseline: naive
-seeds: {gpu: 20}  # spikes are rare
+seeds: {gpu: 20, study: 20}  # spikes are rare
 arms:
   bf16:
     label: BF16
