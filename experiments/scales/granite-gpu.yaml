@@ -16,4 +16,4 @@ eval_prompts: 256
 eval_every: 50
 
 device: cuda
-seconds_per_step: 3.4
+seconds_per_step: 3.6
