@@ -1,6 +1,6 @@
 # Nothing is injected. The learning rate is high on purpose, since a small model is unstable only near its limit.
-# It is the rate at which `margins` told BF16 from the sampler alone, at the study scale. So it was chosen by their results.
-question: Does a 4-bit sampler damage training where BF16 holds, and does score centering prevent that?
+# An earlier sweep told BF16 from the sampler alone at this rate, on the same seed numbers. So it was chosen by their results.
+question: Near BF16's limit, does a 4-bit sampler damage training more, and does score centering lessen that?
 default: false
 baseline: sampler-alone
 recipes:
@@ -22,13 +22,13 @@ claims:
     is: lower
     than: bf16
     answers: true
-  - says: Its gap grows as it trains
+  - says: Its gap grows faster than under score centering
     metric: logprob_gap
     reduce: slope
     arm: sampler-alone
     is: higher
     than: centering
-  - says: Score centering, in place of importance weights, prevents the damage
+  - says: Score centering, in place of importance weights, lessens the damage
     metric: eval_bf16
     reduce: last
     arm: centering
