@@ -58,6 +58,13 @@ def test_which_published_scale_is_compared_with(tmp_path, scale, against, compar
     assert list(pd.read_csv(results / "comparison.csv").against_scale) == [compared]
 
 
+def test_the_published_scale_that_has_the_experiments_is_compared_with(tmp_path):
+    store(tmp_path / "shipped/gpu", "shallow")
+    store(tmp_path / "shipped/study")
+    asked = (["trial"], ["trial", "shallow"], ["mine"])
+    assert [publish.other_results("published", "smoke", x).name for x in asked] == ["study", "gpu", "study"]
+
+
 @pytest.mark.slow
 def test_a_damaged_run_is_named_and_left_out_and_stops_no_figure(tmp_path, capsys):
     results = store(tmp_path / "results/laptop", "damaged")

@@ -66,10 +66,10 @@ def test_the_largest_published_scale_answers_and_its_diverged_runs_count(answer,
 
 
 def test_an_experiment_that_the_studys_scales_lack_is_found_at_another(answer, tmp_path):
-    for scale, name in (("gpu", "both"), ("study", "both"), ("study", "deep")):
+    for scale, name in (("gpu", "both"), ("smollm", "both"), ("smollm", "deep")):
         write_experiment(tmp_path / scale, [Arm("a"), Arm("b", reward=-0.2)], name=name, scale=scale)
     found = answer(*({"experiment": name, **WORSE} for name in ("both", "deep")))
-    assert [each.scale for each in found] == ["gpu", "study"]
+    assert [each.scale for each in found] == ["gpu", "smollm"]
 
 
 def test_a_claim_made_afterwards_is_exploratory_and_leaves_the_declared_alone(answer, tmp_path):

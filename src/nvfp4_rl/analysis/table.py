@@ -93,6 +93,8 @@ def load_results(folder: str | Path, experiments: Sequence[str] = ()) -> pd.Data
     names = list(dict.fromkeys([experiments] if isinstance(experiments, str) else experiments))
     if path.is_file():
         return _read_parquet(path, names)
+    if path.name == TABLE_FILE and indexed_names(path.parent):  # a published scale's is not committed
+        path = path.parent
     if indexed_names(path):
         return _read_records(path, read_index(path, names))
     if (path / TABLE_FILE).is_file():

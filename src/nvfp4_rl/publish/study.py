@@ -118,27 +118,17 @@ class Published:
     def experiments(self) -> dict[str, ExperimentResults]:
         """Each at the largest of the study's scales that has it, or else at any other.
 
-        One at another scale is also found as `SCALE/NAME`.
+        Each is also found as `SCALE/NAME`, but for the laptop's that a larger scale repeats.
         """
-        others = [scale for scale in scales_in(self.folder) if scale not in STUDY_SCALES]
+        stored = scales_in(self.folder)
         found: dict[str, ExperimentResults] = {}
-        for scale in reversed((*others, *STUDY_SCALES)):
-            names = [
-                name for name in indexed_names(self.folder / scale) if scale in others or name not in found
-            ]
-            if not names:
-                continue
-            table = load_results(self.folder / scale, names)
-            for name in names:
-                results = select(table, name)
-                found.setdefault(name, results)
-                if scale in others:
-                    found[f"{scale}/{name}"] = results
+        for scale in dict.fromkeys((*reversed(STUDY_SCALES), *stored)):
+            names = indexed_names(self.folder / scale)
+            if names := [name for name in names if scale != STUDY_SCALES[0] or name not in found]:
+                table = load_results(self.folder / scale, names)
+                for name in names:
+                    found.setdefault(name, found.setdefault(f"{scale}/{name}", select(table, name)))
         return found
-
-    @cached_property
-    def judgements(self) -> dict[str, list[Judgement]]:
-        return {name: judge(results) for name, results in self.experiments.items()}
 
     @cached_property
     def files(self) -> dict[str, Any]:
@@ -254,7 +244,7 @@ def _trained(claim: StudyClaim, evidence: Trained, published: Published) -> Answ
     results = published.experiments[evidence.experiment]
     if evidence.claim > len(results.index.claims):
         raise InputError(f"{evidence.experiment} has only {len(results.index.claims)} claims")
-    return _judged(claim, results, published.judgements[evidence.experiment][evidence.claim - 1])
+    return _judged(claim, results, judge(results)[evidence.claim - 1])
 
 
 def _afterwards(

@@ -162,7 +162,7 @@ def _labelled(label: str, words: str) -> Text:
 def _published(experiments: Sequence[ExperimentResults]) -> dict[str, ExperimentResults]:
     """Our study's runs of those experiments, where it asked the same question at another scale."""
     asked = {(each.index.name, each.index.question): each.index.scale for each in experiments}
-    indexes = read_index(folder := study_folder()) if asked else []
+    indexes = read_index(folder := study_folder([name for name, _ in asked])) if asked else []
     names = [each.name for each in indexes if asked.get((each.name, each.question), each.scale) != each.scale]
     return load_second_set(folder, names) if names else {}
 

@@ -1,7 +1,7 @@
 """Published results: copying a scale's folder with its metrics packed, and finding the results that a user names."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from nvfp4_rl.spec.errors import InputError
 from nvfp4_rl.spec.locations import PUBLISHED
 
 # From the smallest. Where several are published, the largest speaks for the study.
-STUDY_SCALES = ("laptop", "gpu", "cluster")
+STUDY_SCALES = ("laptop", "gpu", "study", "cluster")
 
 
 @dataclass(frozen=True)
@@ -91,22 +91,25 @@ def needs_published(results: Path, scale: str) -> bool:
     return True
 
 
-def other_results(against: str, scale: str) -> Path:
-    """One scale's folder; or from a folder of several, this scale's, or the only one, or the largest published."""
+def other_results(against: str, scale: str, experiments: Collection[str] = ()) -> Path:
+    """One scale's folder; or from a folder of several, this scale's, or the only one, or our `study_folder`."""
     root = PUBLISHED if against == "published" else Path(against)
     if root.parent == Path("published") and not root.exists():
         if not indexed_names(PUBLISHED / root.name):
             raise no_results(PUBLISHED, root.name)
         return PUBLISHED / root.name
-    stored = [study_folder().name] if against == "published" else scales_in(root)
+    stored = [study_folder(experiments).name] if against == "published" else scales_in(root)
     for folder in (root, root / scale, *([root / stored[0]] if len(stored) == 1 else [])):
         if indexed_names(folder):
             return folder
     raise no_results(root, scale)
 
 
-def study_folder() -> Path:
-    return PUBLISHED / max(set(STUDY_SCALES) & set(scales_in(PUBLISHED)), key=STUDY_SCALES.index)
+def study_folder(experiments: Collection[str]) -> Path:
+    """Of the published scales above the laptop's, the one that has most of these, and among equals the largest."""
+    smallest, *larger = (PUBLISHED / scale for scale in STUDY_SCALES)
+    held = {folder: names for folder in reversed(larger) if (names := set(indexed_names(folder)))}
+    return max(held, key=lambda folder: len(held[folder].intersection(experiments)), default=smallest)
 
 
 def scales_in(root: Path) -> list[str]:

@@ -85,9 +85,9 @@ def redraw(request: Request, against: str | None, extra: Sequence[str]) -> int:
 
         load_style(request.style)
     request = _or_published(request)
-    other = other_results(against, request.scale) if against else None
     indexes = read_index(request.folder, [name_of(name) for name in request.experiments])
     names = tuple(index.name for index in indexes)
+    other = other_results(against, request.scale, names) if against else None
     request = request.model_copy(
         update={"experiments": names, "all": not request.experiments, "against": other}
     )
