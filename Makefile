@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Two processes of one thread each. A test of threads sets their number itself.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 15
 
-.PHONY: matrix figures published published-gpu published-laptop published-smollm published-study published-paper test test-all lint
+.PHONY: matrix figures published published-paper test test-all lint
 
 matrix: $(VENV)/installed
 	$(BIN)/nvfp4-rl run
@@ -13,22 +13,22 @@ matrix: $(VENV)/installed
 figures: $(VENV)/installed
 	$(BIN)/nvfp4-rl figures
 
-# Every table, figure and page of results/published, and the paper, from its records.
+# All that is committed in results/published besides its records: tables, pages, the manual's figures and the paper.
+SHOWN_gpu := index.html
+SHOWN_laptop := figures/backward.svg
+SHOWN_smollm := figures/full-vs-bf16.png
+SHOWN_study := index.html figures/collapse.png figures/shared-experts.png
+PROBE_FIGURES := $(patsubst %,results/published/probes/%-gaps.png,granite laptop)
+
 published: $(VENV)/installed
-	@$(MAKE) --no-print-directory --jobs 3 published-gpu published-laptop published-smollm published-study published-paper
+	@$(MAKE) --no-print-directory --jobs 3 published-gpu published-paper published-study published-laptop published-smollm
 
-published-gpu:
-	$(BIN)/nvfp4-rl figures --results results/published --scale gpu > /dev/null
+# The other scales borrow the gpu scale's simulator, so they wait for it.
+published-study published-laptop published-smollm: published-gpu
 
-# These borrow the gpu scale's simulator, so they wait for it. With their experiments named, they leave it the probes.
-published-laptop: published-gpu
-	$(BIN)/nvfp4-rl figures --results results/published $(basename $(notdir $(wildcard results/published/laptop/index/*))) > /dev/null
-
-published-smollm: published-gpu
-	$(BIN)/nvfp4-rl figures --results results/published --scale smollm full-vs-bf16 > /dev/null
-
-published-study: published-gpu
-	$(BIN)/nvfp4-rl figures --results results/published --scale study collapse > /dev/null
+published-%:
+	$(BIN)/nvfp4-rl figures --results results/published --scale $* -- --quiet all -- \
+		$(addprefix results/published/$*/,summary.csv simulator.json $(SHOWN_$*)) $(if $(filter gpu,$*),$(PROBE_FIGURES)) > /dev/null
 
 published-paper:
 	$(BIN)/nvfp4-rl paper --out results/published

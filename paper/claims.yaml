@@ -1,6 +1,6 @@
 # The published claims, and the evidence that answers each. No verdict stands here: `nvfp4-rl paper` computes them.
 #
-#   experiment, claim    that experiment's nth claim, at the largest scale that is published
+#   experiment, claim    that experiment's nth claim, at the largest scale that is published, or as SCALE/NAME
 #   experiment, metric   a claim that it did not declare, with the keys of one. Its verdict is marked exploratory
 #   file, arm, than      two paired lists of a stored measurement; a path picks from a list by name
 #   file, figure, than   a benchmark's figure against a bound
@@ -18,6 +18,7 @@ claims:
     says: The dequantized backward pass makes the large ones rarer
     <<: *4bl
     evidence: {experiment: backward, claim: 2}
+  1bs: {<<: &shallow {says: "The same, on the shallow testbed", source: ours}, evidence: {experiment: gpu/backward, claim: 2}}
   1c:
     says: On the same batch, it lowers the peak of the gradient norm over BF16's
     <<: &ours {source: ours, basis: ""}
@@ -30,14 +31,16 @@ claims:
     says: The dequantized backward pass lowers the largest gradient norm
     <<: *ours
     evidence: {experiment: backward, claim: 3}
+  1es: {<<: *shallow, evidence: {experiment: gpu/backward, claim: 3}}
   1f:
     says: With it alone, symmetric W4A4 keeps the reward of BF16
     <<: *ours
     evidence: {experiment: backward, claim: 4}
+  1fs: {<<: *shallow, evidence: {experiment: gpu/backward, claim: 4}}
   1g:
     says: On the shallow testbed, the naive backward pass spikes more often than BF16
     <<: *ours
-    evidence: {experiment: backward, claim: 1}
+    evidence: {experiment: gpu/backward, claim: 1}
   1h:
     says: The naive backward pass still tracks the reward of BF16
     <<: *4bl
@@ -68,10 +71,12 @@ claims:
     says: SGD exposes that variance, as a larger gradient norm
     <<: *ours
     evidence: {experiment: optimizer, claim: 1}
+  2cs: {<<: *shallow, evidence: {experiment: gpu/optimizer, claim: 1}}
   2d:
     says: "Adam absorbs it: the two backward passes earn the same reward"
     <<: *companion
     evidence: {experiment: optimizer, claim: 2}
+  2ds: {<<: *shallow, evidence: {experiment: gpu/optimizer, claim: 2}}
   2e:
     says: Along a run, its gradient is nearer to BF16's on the same batch
     <<: *ours
@@ -99,10 +104,12 @@ claims:
     says: On both sides at once, it narrows the gap
     <<: *ours
     evidence: {experiment: four-over-six, claim: 1}
+  3bs: {<<: *shallow, evidence: {experiment: gpu/four-over-six, claim: 1}}
   3c:
     says: It helps on the weights as well as on the activations
     <<: *argued
     evidence: {experiment: four-over-six, claim: 3}
+  3cs: {<<: *shallow, evidence: {experiment: gpu/four-over-six, claim: 3}}
   3d:
     says: It lowers the error of a pretrained model
     <<: *4bl
@@ -118,14 +125,17 @@ claims:
     says: It raises the reward
     <<: *ours
     evidence: {experiment: four-over-six, claim: 2}
+  3fs: {<<: *shallow, evidence: {experiment: gpu/four-over-six, claim: 2}}
   4a:
     says: Shared experts in BF16 narrow the gap
     <<: *companion
     evidence: {experiment: shared-experts, claim: 1}
+  4as: {<<: *shallow, evidence: {experiment: gpu/shared-experts, claim: 1}}
   4b:
     says: The last 15% of layers in BF16 narrow the gap
     <<: *companion
     evidence: {experiment: shared-experts, claim: 2}
+  4bs: {<<: *shallow, evidence: {experiment: gpu/shared-experts, claim: 2}}
   4c:
     says: They lower the error of a pretrained model
     <<: *ours
@@ -139,6 +149,7 @@ claims:
     says: Keeping both in BF16 raises the reward
     <<: *ours
     evidence: {experiment: shared-experts, claim: 3}
+  4ds: {<<: *shallow, evidence: {experiment: gpu/shared-experts, claim: 3}}
   4e:
     says: The weights that it trains are then better in BF16 too
     <<: *ours
@@ -160,10 +171,12 @@ claims:
     says: In MXFP8, the dequantized backward pass has a smaller gradient norm than the quantized one
     <<: *ours
     evidence: {experiment: mxfp8, claim: 1}
+  5as: {<<: *shallow, evidence: {experiment: gpu/mxfp8, claim: 1}}
   5b:
     says: Its norm grows less than that of the high-precision one
     <<: *4bl
     evidence: {experiment: mxfp8, claim: 2}
+  5bs: {<<: *shallow, evidence: {experiment: gpu/mxfp8, claim: 2}}
   5c:
     says: On the same batch, its gradient has less variance than the quantized one's
     <<: *ours
@@ -341,7 +354,7 @@ claims:
     failure: true
     evidence: {experiment: collapse, claim: 2}
   15g:
-    says: Score centering prevents that damage
+    says: Score centering lessens that damage
     <<: *ours
     evidence: {experiment: collapse, claim: 3}
   16a:

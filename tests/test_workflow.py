@@ -106,7 +106,7 @@ def test_a_failed_run_stops_no_other_under_plain_snakemake(tmp_path):
     assert "data:image/png" in report and html.escape("Is *this* <b>text_?") in report
 
 
-@pytest.mark.parametrize(("scale", "figure"), [("laptop", "backward.svg"), ("gpu", "shared-experts.png")])
+@pytest.mark.parametrize(("scale", "figure"), [("laptop", "backward.svg"), ("study", "shared-experts.png")])
 def test_figures_redraws_the_published_bytes_without_torch(tmp_path, scale, figure):
     (tmp_path / "blocked").mkdir()
     (tmp_path / "blocked" / "torch.py").write_text("raise SystemExit('torch was imported')")

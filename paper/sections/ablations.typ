@@ -4,47 +4,51 @@
 = The five ablations <ablations>
 
 #given(facts.diverged == 0)
-#given(("backward", "optimizer", "four-over-six", "shared-experts", "mxfp8").all(name => facts.experiments.at(name).arms.values().all(it => it.collapsed == 0)))
-On the shallow testbed, at a sound learning rate, every arm learns and none collapses (@backward). BF16 raises pass\@1 from
-#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16). Only one of the five choices makes a difference that we can measure (@five).
+#let five = ("backward", "optimizer", "four-over-six", "shared-experts", "mxfp8")
+#given((five + five.map(name => "gpu/" + name)).all(name => facts.experiments.at(name).arms.values().all(it => it.collapsed == 0)))
+At BF16's best learning rate, every arm learns and none collapses, on either testbed. On the deep one, BF16 raises pass\@1 from
+#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16) (@backward). Even symmetric W4A4 with no fix trains weights that are about as good: in BF16 they differ by
+#contrast("backward", "naive", "bf16", "eval_bf16", "unclear"). Serving them in four bits makes the difference #contrast("backward", "naive", "bf16", "eval_rollout", "lower").
+So at this rate a fix has little to win but that cost, and the gap (@five).
 
 #figure(
   ruled(
-    ([Choice], [What we compare], [Ratio], [Answer]),
+    ([Choice], [The ratio that we take], [Deep testbed], [Shallow testbed]),
     align: left,
-    ([Backward pass], [peak gradient norm, dequantized over naive], effect("1e", "inconclusive"), [no clear effect]),
-    ([The same, under SGD], [mean gradient norm, dequantized over naive], effect("2c", "inconclusive"), [no clear effect]),
-    ([Four-over-six], [gap, with it over without], effect("3b", "inconclusive"), [no clear effect]),
-    ([Shared experts], [gap, in BF16 over quantized], effect("4a", "supported"), [narrower]),
-    ([Last layers], [gap, in BF16 over quantized], effect("4b", "supported"), [narrower]),
-    ([MXFP8], [mean gradient norm, dequantized over quantized], effect("5a", "inconclusive"), [no clear effect]),
+    ([Backward pass], [peak gradient norm, dequantized over naive], effect("1e", "inconclusive"), effect("1es", "inconclusive")),
+    ([The same, under SGD], [mean gradient norm, dequantized over naive], effect("2c", "inconclusive"), effect("2cs", "inconclusive")),
+    ([Four-over-six], [gap, with it over without], strong(effect("3b", "supported")), effect("3bs", "inconclusive")),
+    ([Shared experts], [gap, in BF16 over quantized], strong(effect("4a", "supported")), strong(effect("4as", "supported"))),
+    ([Last layers], [gap, in BF16 over quantized], strong(effect("4b", "supported")), strong(effect("4bs", "supported"))),
+    ([MXFP8], [mean gradient norm, dequantized over quantized], effect("5a", "inconclusive"), effect("5as", "inconclusive")),
   ),
-  caption: [The five ablations, on the shallow testbed.],
+  caption: [The five ablations. Bold ratios differ from 1 after correction, and the others show no clear effect. The rest of this section is about the deep testbed, unless it names another model.],
 ) <five>
 
 #figure(
   image("/figures/backward.svg"),
   placement: auto,
-  caption: [The backward pass, on the shallow testbed. The two 4-bit arms lie on top of each other. Thin lines are seeds, and bold ones their means.],
+  caption: [The backward pass, on the deep testbed. The two 4-bit arms lie on top of each other. Thin lines are seeds, and bold ones their means.],
 ) <backward>
 
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe")
 *The backward pass.* The source reports spikes under the naive pass, which dequantizing makes rarer. We see none to cure: a run has
 #num(arm("backward", "naive").spikes) spikes under the naive pass, and #num(arm("backward", "bf16").spikes) in BF16.#given(facts.answers.at("1a").verdict == "not testable here") So we also compared each
-gradient with BF16's, on the same weights and batch. Dequantizing multiplies that distance by #effect("2e", "inconclusive"). On Granite, the cosine with BF16's gradient is
+gradient with BF16's, on the same weights and batch. On the shallow testbed, dequantizing multiplies that distance by #effect("2e", "inconclusive"). On Granite, the cosine with BF16's gradient is
 #num(mean(gradient("nvfp4-baseline").against_bf16.cosine)) under the naive pass and #num(mean(gradient("nvfp4-dequantized").against_bf16.cosine)) under the
 dequantized one, so dequantizing brings it no nearer. Most of the error thus comes from the forward pass that they share. The source's own reference is the gradient of that quantized forward pass. Against it the dequantized pass has no bias by
 construction, and the naive one has a squared bias of #percent(mean(gradient("nvfp4-baseline").against_forward.squared_bias)) of the squared norm.
 
 *SGD or Adam.* The source argues that dequantizing adds variance, which Adam absorbs and SGD exposes. On Granite it does add
-#effect("2b", "supported"), in units of the squared norm of BF16's gradient. But training does not show it. Under SGD no run diverged, and dequantizing changes the reward of
-the first 100 steps by #effect("2f", "inconclusive"). SGD itself changes the naive pass's mean reward by #contrast("optimizer", "sgd-naive", "adam-naive", "reward", "lower") against Adam.
+#effect("2b", "supported"), in units of the squared norm of BF16's gradient. But training does not show it. Under SGD, dequantizing changes the reward of
+the first 100 steps by #effect("2f", "inconclusive"). SGD itself changes the naive pass's final pass\@1 in BF16 by #contrast("optimizer", "sgd-naive", "adam-naive", "eval_bf16", "lower") against Adam.
 
-*Four-over-six* multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That is
-the way that the source claims, but it does not survive our correction for multiple tests. On the testbed it changes the reward by #effect("3f", "inconclusive").
+*Four-over-six* narrows the gap a little, and raises the sampled reward by #effect("3f", "supported"). The activations account for the gap's change: on them alone it multiplies the gap by
+#contrast("four-over-six", "activations", "off", "logprob_gap", "lower"), and on the weights alone, which both sides share, by #contrast("four-over-six", "weights", "off", "logprob_gap", "unclear").
+It multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That last figure does not survive our correction for multiple tests.
 
 *Shared experts and the last layers.* Keeping both in BF16 raises the sampled reward by #effect("4d", "supported"). That is a lower cost of serving, since
-in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbed flatters this fix, which there spares one of a token's three experts and one layer of #probe("gpu").layers. On
+in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbeds flatter this fix, which there spares one of a token's three experts. On
 Granite it spares #probe("granite").sensitivity.last.layers.len() layers of #probe("granite").layers, and multiplies the error by #effect("4c", "supported").
 
 *MXFP8* reaches a pass\@1 of #num(arm("mxfp8", "mxfp8-mxfp8").eval_rollout) as served, and BF16 #num(arm("mxfp8", "bf16").eval_rollout). The source finds the gradient norm less noisy with a dequantized backward pass. Here its

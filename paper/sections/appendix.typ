@@ -58,14 +58,14 @@ high-precision pass. The 50% in @companion is against Transformer Engine's quant
 
 = Every statement <statements>
 
-We reworded each of the sources' claims to be testable, and added our own. No comparison that the shallow testbed's experiments declared is left out. Under each statement stands its source (4BL is @bitter, and its companion @companion), whether that source
+We reworded each of the sources' claims to be testable, and added our own. No comparison that the testbeds' experiments declared is left out. Under each statement stands its source (4BL is @bitter, and its companion @companion), whether that source
 measured it, and the figure that it gives. "gpu" is training on the shallow testbed, "study" on the deep one, and the "laptop" model is the shallow one's twin without outliers.
 
 A statement is _supported_ or _contradicted_ by a two-sided test at 5%, after Holm's correction within its experiment or probe. Otherwise it is _inconclusive_. "Matches" needs two one-sided tests against a margin, which is 0.02 for
 a reward. A cure is _not testable here_ where the control shows no disease. So is a failure that a source saw at its own scale and our runs do not show: they cannot refute it. One seed gives _no verdict_.
 A ratio is marked ×, and a benchmark's figure is a median with no interval.
 
-_Exploratory_ marks a statement that we put to runs that were already known. The others were committed before their runs, though after most of the same experiments had run briefly on the laptop model, and
+_Exploratory_ marks a statement that its experiment did not declare, or that has fewer seeds than planned. The others were committed before their runs, though after most of the same experiments had run briefly on the laptop model, and
 the statements on Granite's gradients and four-over-six after smaller probes had been inconclusive. The runs of 16 tokens that we repeated matched their records. Those of 256 do not repeat bit for bit.
 
 #claims-table()

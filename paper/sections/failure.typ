@@ -22,7 +22,7 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
   ),
   placement: auto,
   caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. The runs at the top left have a quarter of the usual batch. At the bottom right, uncorrected arms have no importance weights.
-    The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("backward", "bf16").eval_before) in the other panels.],
+    The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("gpu/backward", "bf16").eval_before) in the other panels.],
 ) <margins>
 
 *Length.* With responses of 256 tokens, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The harm now reaches the weights, which in BF16 differ by
@@ -32,7 +32,7 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
 #let large(name) = arm("margin-outliers", name + "-outliers=32")
 *Outliers.* At ×32 a W4A4 sampler earns only #num(large("rollout-only").served_before) before training. Learning from it takes the weights from
 #num(large("rollout-only").eval_before) down to #num(large("rollout-only").eval_bf16) in BF16, or to #num(large("baseline").eval_bf16) under symmetric W4A4. The full recipe's weights rise to #num(large("full").eval_bf16) and QUADS's to #num(large("quads").eval_bf16), where BF16's reach
-#num(arm("backward", "bf16").eval_bf16). QUADS leads the full recipe by #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_bf16", "higher") in BF16, and by
+#num(arm("gpu/backward", "bf16").eval_bf16). QUADS leads the full recipe by #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_bf16", "higher") in BF16, and by
 #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_rollout", "higher") as served.
 
 #let synced(every) = ("bf16", "rollout-only", "baseline", "full", "quads").map(name => arm("margin-staleness", name + "-sync_every=" + str(every)))

@@ -2,7 +2,7 @@
 #import "../layout.typ": *
 
 #let millions(it) = num(it.parameters / 1e6, digits: if it.parameters > 1e8 { 3 } else { 2 }) + "M"
-#let shallow = facts.experiments.backward
+#let (deep, shallow) = ("backward", "gpu/backward").map(name => facts.experiments.at(name))
 
 = Method
 
@@ -19,19 +19,20 @@ what training did.
   ruled(
     ([Model], [Size], [Task], [Injected], [Used for]),
     align: left,
+    ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [tours, 48 tokens], [nothing], [#facts.runs_at.study runs on a GPU]),
     ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths, 16 tokens], [outliers], [#facts.runs_at.gpu runs on a GPU]),
-    ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [tours, 48 tokens], [nothing], [#facts.runs_at.study runs on a CPU]),
     ([SmolLM2], [dense, #millions(probe("smollm-recipes"))], [GSM8K], [drift, in probes], [probes, and #facts.runs_at.smollm runs]),
     ([Granite 3.1], [MoE, #num(probe("granite").parameters / 1e9)B], [GSM8K], [drift, in probes], [probes]),
   ),
   caption: [The models. The last two are pretrained. A probe scores the same responses, of at most 32 tokens, under each recipe, without training.],
 ) <models>
 
-*The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. The shallow one earns the share of
-targets that it reaches. So small a model is easy to quantize, and we _inject_ outliers: one input channel in 16 grows eightfold and its weights shrink by the same,
-which changes nothing in BF16. Its learning rates were chosen in BF16, on other seeds. An arm has #facts.experiments.quads.planned_seeds seeds, or
-#shallow.planned_seeds for the backward pass, of #shallow.steps steps. The deep testbed is narrower, so it has a wide gap with nothing injected. It earns 1 only if it reaches
-all of three targets, and its trainer replays the sampler's choice of experts @replay.
+*The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. Their learning rates were chosen in BF16, on other seeds.
+The deep one earns 1 only if it reaches all of three targets, and its trainer replays the sampler's choice of experts @replay. It is narrow enough to have a gap with nothing injected.
+An arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, so its verdicts are exploratory.
+
+The shallow testbed earns the share of targets that it reaches. It is easy to quantize, so we _inject_ outliers: one input channel in 16 grows eightfold and its weights shrink by the same,
+which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds seeds, or #shallow.planned_seeds for the backward pass, of #shallow.steps steps.
 
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
 norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs. A _spike_ is a gradient norm above three times the median of the 20

@@ -32,13 +32,14 @@ def unpacked(text):
     return np.where(digits == 1000, np.nan, digits * 10.0 ** powers.view("i1"))
 
 
-def test_the_published_page_is_small_and_is_what_the_records_give():
+@pytest.mark.parametrize("scale", ["gpu", "study"])
+def test_the_published_page_is_small_and_is_what_the_records_give(scale):
     def inflated(page):
         """Two builds of zlib may deflate the same bytes differently."""
         return re.sub(r'"(eF[\w+/]+=*)"', lambda found: str(zlib.crc32(unpacked(found[1]).tobytes())), page)
 
-    page = page_html(PUBLISHED / "gpu", read_fit(PUBLISHED / "gpu" / "simulator.json"), "../paper.pdf")
-    same = inflated(page) == inflated((PUBLISHED / "gpu" / "index.html").read_text(encoding="utf-8"))
+    page = page_html(PUBLISHED / scale, read_fit(PUBLISHED / scale / "simulator.json"), "../paper.pdf")
+    same = inflated(page) == inflated((PUBLISHED / scale / "index.html").read_text(encoding="utf-8"))
     assert same and len(page) < LIMIT
 
 

@@ -73,19 +73,20 @@ def test_every_published_claim_has_a_row():
     assert {int(claim.rstrip(ascii_lowercase)) for claim in claims} == set(range(1, 21))
 
 
-def test_the_paper_leaves_out_no_comparison_that_the_study_declared():
+@pytest.mark.parametrize("scale", ["gpu", "study"])
+def test_the_paper_leaves_out_no_comparison_that_the_study_declared(scale):
     declared, reported = (
         set(pd.read_csv(path, dtype=str)[["verdict", "effect", "low", "high"]].itertuples(index=False))
-        for path in (PUBLISHED / "gpu/claims.csv", PUBLISHED / "claims.csv")
+        for path in (PUBLISHED / scale / "claims.csv", PUBLISHED / "claims.csv")
     )
     assert declared and declared <= reported
 
 
 # Claim: its verdict, and the README's words for it. A ratio is given as a change, in percent.
 README_QUOTES = {
-    "1g": ("contradicted", "the naive pass spiked less often than BF16"),
+    "1a": ("not testable here", "the naive pass had no excess of spikes"),
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
-    "3b": ("inconclusive", "the gap changes by {low:+.1%} to {high:+.1%}"),
+    "3b": ("supported", "Yes, but only by {size:.1%}"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
     "4b": ("supported", "and the last layers by {size:.0%}"),
     "5a": ("inconclusive", "the gradient norm changes by {low:+.1%} to {high:+.1%}"),
@@ -109,5 +110,6 @@ def test_the_readme_gives_the_computed_verdicts():
         assert computed[key].verdict == verdict, key
         assert words.format(size=abs(change), low=low, high=high) in " ".join(readme.split()), key
     deep = published.experiments["collapse"]
-    fallen, seeds = len(deep.collapsed("sampler-alone")), len(deep.results_of("sampler-alone"))
-    assert f"collapsed in {fallen} of {seeds} seeds" in readme and not deep.collapsed("bf16")
+    fallen = {arm.name: len(deep.collapsed(arm.name)) for arm in deep.arms}
+    assert f"collapsed in {fallen['sampler-alone']} of {len(deep.results_of('sampler-alone'))} seeds" in readme
+    assert "and BF16 in {bf16}. With score centering, {centering} collapsed".format(**fallen) in readme
