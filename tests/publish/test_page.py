@@ -72,6 +72,7 @@ def test_the_recipe_to_use_is_the_smallest_that_keeps_the_score_of_bf16(tmp_path
         ]
 
     made = {"bf16": (16, 0), "tiny": (4, 0.1), "small": (5, 0.01), "beaten": (6, 0.015), "sgd": (3, 0.001)}
+    made |= {"tied": (5, 0.0105), "worse": (5, 0.05)}
     write_experiment(tmp_path, [Arm(name, rows=rows(*each), steps=1) for name, each in made.items()])
     for arm in read_index(tmp_path)[0].arms:
         config = {"model": "m", "settings": {"sgd": arm.name == "sgd"}}
@@ -81,6 +82,7 @@ def test_the_recipe_to_use_is_the_smallest_that_keeps_the_score_of_bf16(tmp_path
     advice = Measured(tmp_path, [select(load_results(tmp_path), "trial")]).advice()
     assert ([each.label for each in advice["frontier"]], advice["best"].label) == (["tiny", "small"], "small")
     assert advice["best"].lead.mean == pytest.approx(-0.011)
+    assert [each.label for each in advice["tied"]] == ["tied"]
 
 
 def test_the_blocks_round_as_the_reference_quantizer_rounds_them():

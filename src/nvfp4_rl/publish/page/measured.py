@@ -110,22 +110,26 @@ class Measured:
         }
 
     def advice(self) -> Json | None:
-        """frontier: by rising bits, each recipe that beats all before it. best: the smallest that matches BF16."""
+        """frontier: by rising bits, each recipe that beats all before it. best: the smallest that matches BF16.
+
+        tied: the other arms of its size whose scores lie within its interval.
+        """
         frontier: list[Recipe] = []
         recipes = sorted(self._recipes(), key=lambda each: (round(each.bits, 1), -each.lead.mean))
         for each in recipes:
             if not frontier or each.lead.mean > frontier[-1].lead.mean:
                 frontier.append(each)
         best = next((each for each in recipes if each.lead.p_above(-TOLERANCE) < ALPHA / 2), None)
-        return {"frontier": frontier, "best": best, "margin": TOLERANCE} if frontier else None
+        tied = [each for each in recipes if best and _ties(each, best)]
+        return {"frontier": frontier, "best": best, "tied": tied, "margin": TOLERANCE} if frontier else None
 
     def _recipes(self) -> Iterator[Recipe]:
-        """Those that were trained with the settings of the first BF16 arm."""
-        arms = [
-            (results, arm, self._records[arm.runs[results.results_of(arm.name)[0].seed]].config)
-            for results in self._experiments
-            for arm in results.arms
-        ]
+        """Those that were trained with the settings of the first BF16 arm. A shared one goes by its first name."""
+        distinct: dict[str, tuple[ExperimentResults, ArmIndex]] = {}
+        for results in self._experiments:
+            for arm in results.arms:
+                distinct.setdefault(arm.runs[results.results_of(arm.name)[0].seed], (results, arm))
+        arms = [(*named, self._records[digest].config) for digest, named in distinct.items()]
         reference = next((each for each in arms if each[2].get("quantized") == []), None)
         if reference is None:
             return
@@ -223,3 +227,8 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         return " ".join(_text(x) if key == "format" else f"{key}={_text(x)}" for key, x in value.items())
     return one_line(value if isinstance(value, str) else json.dumps(value))
+
+
+def _ties(other: Recipe, best: Recipe) -> bool:
+    low, high = best.lead.interval()
+    return other is not best and round(other.bits, 1) == round(best.bits, 1) and low < other.lead.mean < high
