@@ -38,9 +38,10 @@ claims:
     evidence: {experiment: backward, claim: 4}
   1fs: {<<: *shallow, evidence: {experiment: gpu/backward, claim: 4}}
   1g:
-    says: On the shallow testbed, the naive backward pass spikes more often than BF16
+    says: On the deep testbed, the naive backward pass spikes more often than BF16
     <<: *ours
-    evidence: {experiment: gpu/backward, claim: 1}
+    evidence: {experiment: backward, claim: 1}
+  1gs: {<<: *shallow, evidence: {experiment: gpu/backward, claim: 1}}
   1h:
     says: The naive backward pass still tracks the reward of BF16
     <<: *4bl
@@ -357,6 +358,10 @@ claims:
     says: Score centering lessens that damage
     <<: *ours
     evidence: {experiment: collapse, claim: 3}
+  15h:
+    says: On the deep testbed, the sampler's gap grows faster without score centering than with it
+    <<: *ours
+    evidence: {experiment: collapse, claim: 2}
   16a:
     says: A trainer with quantized weights cancels part of the gap
     <<: *quads

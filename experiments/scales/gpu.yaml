@@ -1,4 +1,4 @@
-# The study's testbed, for one NVIDIA GPU. docs/study.md says how it was chosen.
+# The shallow testbed, for one NVIDIA GPU. docs/study.md says how it was chosen.
 from: laptop
 model: gpu-model
 warm_start: {width: 128, layers: 4, heads: 4, experts: 8, expert_width: 64, top_k: 2, detours: 0.3, steps: 3000, batch: 128, tokens: 256}

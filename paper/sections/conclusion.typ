@@ -11,8 +11,8 @@ the log-probabilities of the engine that will serve it.
     ([If], [Then], [Because]),
     columns: (1fr, 1.15fr, 1.5fr),
     align: left,
-    ([responses are long, or outliers large], [do not quantize the sampler alone], [it damaged the weights, and both recipes did better (@margins)]),
-    ([the learning rate is near BF16's limit], [lower it, and try score centering], [a 4-bit sampler collapsed despite importance weights, and centering lessened the damage (@collapse)]),
+    ([responses are long, or outliers large], [do not quantize the sampler alone], [it trained a worse model, and both recipes did better (@margins)]),
+    ([the learning rate is high enough to harm BF16], [lower it, and try score centering], [a sampler in four bits throughout did worse still, and centering lessened the damage (@collapse)]),
     ([the engines use different kernels], [for a narrow gap, add a residual, or keep the activations in 8 or 16 bits], [symmetric W4A4 amplifies drift, and these had narrower gaps on both pretrained models (@recipes)]),
     ([the engines compute the same bits], [quantize both alike, with a scale for each token], [the gap is then zero]),
     ([the sampler's weights can be stale], [keep truncated importance weights on], [without them even BF16 collapsed]),
@@ -35,7 +35,7 @@ Their evidence comes from models of 0.6 to 35 billion parameters. Our suite impl
   The testbeds have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
 - *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
 - *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.
-- *Stability.* Four bits ran near the limit at only one learning rate, where BF16 collapses too, and with neither published recipe nor any of the five ablations. So we give no margin of stability, and no ranking of cures.
+- *Stability.* Four bits ran at only one high learning rate, where BF16 sometimes collapses too, and with neither published recipe nor any of the five ablations. So we give no margin of stability, and no ranking of cures.
   A fix that does nothing at a sound rate may still matter there.
 - *The gap is a proxy.* We have not shown that a narrower gap prevents a collapse.
 - *Emulation.* Nothing ran on Blackwell, so we do not test the sources' claims about speed there. Nor do we track the KL to a reference model.

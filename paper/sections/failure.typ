@@ -25,7 +25,7 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
     The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("gpu/backward", "bf16").eval_before) in the other panels.],
 ) <margins>
 
-*Length.* With responses of 256 tokens, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The harm now reaches the weights, which in BF16 differ by
+*Length.* With responses of 256 tokens, in a quarter of the usual batch, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The model still learns, but less: evaluated in BF16, it differs by
 #contrast("margin-length", "rollout-only-max_response_tokens=256", "bf16-max_response_tokens=256", "eval_bf16", "lower"). Both recipes win most of the loss back, but stay below BF16 as served. The difference is
 #effect("6d", "inconclusive") for the full recipe, and #effect("19b", "inconclusive") for QUADS.
 

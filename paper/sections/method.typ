@@ -19,17 +19,17 @@ what training did.
   ruled(
     ([Model], [Size], [Task], [Injected], [Used for]),
     align: left,
-    ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [tours, 48 tokens], [nothing], [#facts.runs_at.study runs on a GPU]),
-    ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths, 16 tokens], [outliers], [#facts.runs_at.gpu runs on a GPU]),
+    ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [3 paths in 48 tokens], [nothing], [#facts.runs_at.study runs on a GPU]),
+    ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths in 16 tokens], [outliers], [#facts.runs_at.gpu runs on a GPU]),
     ([SmolLM2], [dense, #millions(probe("smollm-recipes"))], [GSM8K], [drift, in probes], [probes, and #facts.runs_at.smollm runs]),
     ([Granite 3.1], [MoE, #num(probe("granite").parameters / 1e9)B], [GSM8K], [drift, in probes], [probes]),
   ),
   caption: [The models. The last two are pretrained. A probe scores the same responses, of at most 32 tokens, under each recipe, without training.],
 ) <models>
 
-*The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. Their learning rates were chosen in BF16, on other seeds.
+*The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. Their usual learning rates were chosen in BF16, on other seeds.
 The deep one earns 1 only if it reaches all of three targets, and its trainer replays the sampler's choice of experts @replay. It is narrow enough to have a gap with nothing injected.
-An arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, so its verdicts are exploratory.
+An arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, as our GPU time ran out, so its verdicts are exploratory.
 
 The shallow testbed earns the share of targets that it reaches. It is easy to quantize, so we _inject_ outliers: one input channel in 16 grows eightfold and its weights shrink by the same,
 which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds seeds, or #shallow.planned_seeds for the backward pass, of #shallow.steps steps.

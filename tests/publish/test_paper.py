@@ -84,9 +84,11 @@ def test_the_paper_leaves_out_no_comparison_that_the_study_declared(scale):
 
 # Claim: its verdict, and the README's words for it. A ratio is given as a change, in percent.
 README_QUOTES = {
-    "1a": ("not testable here", "the naive pass had no excess of spikes"),
+    "1a": ("not testable here", "the naive pass spiked no more than BF16"),
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
     "3b": ("supported", "Yes, but only by {size:.1%}"),
+    "3bs": ("inconclusive", "with no clear effect on our other small models"),
+    "15g": ("supported", "lessened the damage"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
     "4b": ("supported", "and the last layers by {size:.0%}"),
     "5a": ("inconclusive", "the gradient norm changes by {low:+.1%} to {high:+.1%}"),
@@ -95,7 +97,7 @@ README_QUOTES = {
     "6b": ("supported", "both stay within 0.02 of BF16"),
     "19": ("supported", "both stay within 0.02 of BF16"),
     "6d": ("inconclusive", "they lost {size:.2f} and"),
-    "19b": ("inconclusive", "and {size:.2f}, and our runs cannot show"),
+    "19b": ("inconclusive", "and {size:.2f}, with wide intervals"),
     "11d": ("supported", "cost {size:.2f} of pass@1, even in BF16"),
 }
 
@@ -111,5 +113,7 @@ def test_the_readme_gives_the_computed_verdicts():
         assert words.format(size=abs(change), low=low, high=high) in " ".join(readme.split()), key
     deep = published.experiments["collapse"]
     fallen = {arm.name: len(deep.collapsed(arm.name)) for arm in deep.arms}
-    assert f"collapsed in {fallen['sampler-alone']} of {len(deep.results_of('sampler-alone'))} seeds" in readme
-    assert "and BF16 in {bf16}. With score centering, {centering} collapsed".format(**fallen) in readme
+    assert (
+        f"collapsed in {fallen['sampler-alone']} of {len(deep.results_of('sampler-alone'))} seeds" in readme
+    )
+    assert f"and BF16 in {fallen['bf16']}." in readme

@@ -114,8 +114,8 @@ class Recipe:
     trainer: Literal["same", "weights", "nothing"] = "same"
     """What the trainer quantizes: the same as the sampler, only `weights`, or `nothing`."""
     backward: Backward = "high_precision"
-    """[The backward pass](numerics.md#the-backward-pass) uses the unquantized operands, the forward pass's own
-    (`dequantized`), or ones `quantized` afresh."""
+    """The operands of [the backward pass](numerics.md#the-backward-pass): unrounded, as the forward pass rounded them
+    (`dequantized`), or `quantized` afresh."""
     bf16_last: float = 0.0
     """The share of layers, rounded up, that stay in BF16 at the end."""
     shared_experts: Literal["quantized", "bf16"] = "quantized"
@@ -134,7 +134,7 @@ class Recipe:
     """[What it covers](models.md#the-parts-of-a-model), of `experts`, `mlp`, `attention` and `kv_cache`. With none,
     the experts, or a dense model's MLPs."""
     transform: TransformChoice = None
-    """`hadamard` or [`file.py:name`](hooks.md#a-transform), at each quantized matmul; or, if there is none, at each
+    """`hadamard` or [`file.py:name`](hooks.md#a-transform), at each quantized matmul. If none is quantized, at each
     that the recipe covers."""
     backward_format: Choice = None
     """The operands that `backward` names, and the gradient, are quantized to it for the backward products."""

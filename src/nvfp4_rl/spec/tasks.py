@@ -53,11 +53,11 @@ class Questions(Value):
     held_out: File | Hub | Code | None = None
     """The same. With none, questions are set aside from `data`."""
     question: str | None = None
-    """Its column, if that cannot be found by name. A dot reaches into a nested value (`meta.gold`)."""
+    """The question's column, if it cannot be found by name. A dot reaches into a nested value (`meta.gold`)."""
     answer: str | None = None
-    """The same, for the answer."""
+    """The answer's column."""
     context: tuple[str, ...] | None = None
-    """The same, for a column or a list of them that go before the question. `[]` is no context."""
+    """A column, or a list of them, to go before the question. `[]` is no context."""
     instruction: str = ""
     """Added, after a space, to each question that does not already end with it."""
     duplicates: Literal["drop", "keep", "error"] = "drop"
