@@ -16,7 +16,7 @@ figures: $(VENV)/installed
 # All that is committed in results/published besides its records: tables, pages, the manual's figures and the paper.
 SHOWN_gpu := index.html
 SHOWN_laptop := figures/backward.svg
-SHOWN_smollm := figures/full-vs-bf16.png
+SHOWN_smollm := figures/real-weights.png
 SHOWN_study := index.html figures/collapse.png figures/shared-experts.png
 PROBE_FIGURES := $(patsubst %,results/published/probes/%-gaps.png,granite laptop)
 

@@ -362,6 +362,22 @@ claims:
     says: On the deep testbed, the sampler's gap grows faster without score centering than with it
     <<: *ours
     evidence: {experiment: collapse, claim: 2}
+  15i:
+    says: On a pretrained model, a W4A4 sampler with a BF16 trainer ends below BF16 as served
+    <<: *ours
+    evidence: {experiment: real-weights, claim: 1}
+  15j:
+    says: The model that it trains is worse in BF16 too
+    <<: *ours
+    evidence: {experiment: real-weights, claim: 2}
+  15k:
+    says: The full recipe ends above it
+    <<: *ours
+    evidence: {experiment: real-weights, claim: 3}
+  15l:
+    says: So does QUADS
+    <<: *ours
+    evidence: {experiment: real-weights, claim: 4}
   16a:
     says: A trainer with quantized weights cancels part of the gap
     <<: *quads
@@ -473,3 +489,7 @@ claims:
     says: With the residual in both, symmetric W4A4 has a wider gap than QUADS
     <<: *ours
     evidence: {<<: *recipes, arm: recipes/symmetric-residual/drifted/gap, is: higher, than: recipes/quads/drifted/gap}
+  20g:
+    says: In training a pretrained model, QUADS has a narrower gap than the full recipe
+    <<: *ours
+    evidence: {experiment: real-weights, claim: 5}

@@ -32,6 +32,8 @@ QUADS barely feels drift, so the lines cross (@drift), and where they do depends
 
 #include "recipe-table.typ"
 
-#let smollm(name) = arm("smollm/full-vs-bf16", name)
-*Training a pretrained model.* We trained SmolLM2 for #facts.experiments.at("smollm/full-vs-bf16").steps steps on the calculations in GSM8K's solutions. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to
-#num(smollm("bf16").eval_bf16). The full recipe reaches #num(smollm("nvfp4-full").eval_bf16) in BF16 and #num(smollm("nvfp4-full").eval_rollout) as served, with a gap of #num(smollm("nvfp4-full").logprob_gap) from our engines' own drift. That is one seed, so it gives no verdict.
+#let smollm(name) = arm("real-weights", name)
+*Training a pretrained model.* We trained SmolLM2 for #facts.experiments.real-weights.steps steps on the calculations in GSM8K's solutions, with #smollm("bf16").seeds seeds at a sound learning rate. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to
+#num(smollm("bf16").eval_bf16). As served, the order is the shallow testbed's. The sampler alone differs from BF16 by #effect("15i", "supported"). The full recipe leads it by #effect("15k", "supported"), and QUADS by #effect("15l", "supported").
+But that is a cost of serving. Evaluated in BF16, the sampler alone reaches #num(smollm("sampler-alone").eval_bf16), the full recipe #num(smollm("nvfp4-full").eval_bf16) and QUADS #num(smollm("quads").eval_bf16).
+Under our engines' own drift, QUADS has #effect("20g", "supported") times the full recipe's gap. One seed of BF16 and of the full recipe was known before we made these claims.
