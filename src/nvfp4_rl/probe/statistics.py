@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nvfp4_rl.analysis.contrast import Effect, Estimate
-from nvfp4_rl.analysis.table import TABLE_FILE, load_results
+from nvfp4_rl.analysis.table import load_results
 from nvfp4_rl.probe.result import Interval
+from nvfp4_rl.runs.publish import scales_in
 from nvfp4_rl.spec.locations import PUBLISHED
 
 
@@ -45,11 +47,10 @@ class StudiedRange:
     longest: float
 
 
+@cache
 def studied_range(published: Path = PUBLISHED) -> StudiedRange | None:
-    """From every published table. A stale sampler's run counts with the gap that it has under current weights."""
-    frames = {
-        path.parent.name: _runs(load_results(path)) for path in sorted(published.glob(f"*/{TABLE_FILE}"))
-    }
+    """From every published run. A stale sampler's run counts with the gap that it has under current weights."""
+    frames = {scale: _runs(load_results(published / scale)) for scale in scales_in(published)}
     frames = {scale: frame for scale, frame in frames.items() if len(frame)}
     if not frames:
         return None
