@@ -49,7 +49,7 @@ def _routed(router: Any, x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _is_qwens_router(router: Any) -> bool:
-    if list(router.state_dict()) != ["weight"] or not {"top_k", "norm_topk_prob"} <= set(vars(router)):
+    if not {"top_k", "norm_topk_prob"} <= set(vars(router)) or list(router.state_dict()) != ["weight"]:
         return False
     (experts, width), twin = router.weight.shape, copy(router)
     noise = torch.randn(32 + experts, width, generator=torch.Generator().manual_seed(0), device="cpu")

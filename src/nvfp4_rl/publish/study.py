@@ -127,7 +127,8 @@ class Published:
             if names := [name for name in names if scale != STUDY_SCALES[0] or name not in found]:
                 table = load_results(self.folder / scale, names)
                 for name in names:
-                    found.setdefault(name, found.setdefault(f"{scale}/{name}", select(table, name)))
+                    found[f"{scale}/{name}"] = results = select(table, name)
+                    found.setdefault(name, results)
         return found
 
     @cached_property
