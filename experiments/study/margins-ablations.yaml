@@ -6,62 +6,62 @@ arms:
   bf16:
     <<: &short {steps: 150}
     label: BF16
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   naive:
     <<: *short
     label: Naive backward
     recipe: nvfp4-baseline
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   dequantized:
     <<: *short
     label: Dequantized backward
     recipe: nvfp4-dequantized
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   weights:
     <<: *short
     label: 4/6 on weights
     recipe: {from: nvfp4-dequantized, weights: &four-over-six {four_over_six: mse, fast: true}}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   activations:
     <<: *short
     label: 4/6 on activations
     recipe: {from: nvfp4-dequantized, activations: *four-over-six}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   both:
     <<: *short
     label: 4/6 on both
     recipe: {from: nvfp4-dequantized, weights: *four-over-six, activations: *four-over-six}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   shared-bf16:
     <<: *short
     label: BF16 shared experts
     recipe: {from: nvfp4-dequantized, shared_experts: bf16}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   last-bf16:
     <<: *short
     label: BF16 last layers
     recipe: {from: nvfp4-dequantized, bf16_last: 0.15}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   both-bf16:
     <<: *short
     label: BF16 shared and last
     recipe: {from: nvfp4-dequantized, shared_experts: bf16, bf16_last: 0.15}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   mxfp8:
     <<: *short
     label: MXFP8 quantized
     recipe: mxfp8
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   mxfp8-naive:
     <<: *short
     label: MXFP8 naive
     recipe: {from: mxfp8, backward: high_precision}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   mxfp8-dequantized:
     <<: *short
     label: MXFP8 dequantized
     recipe: {from: mxfp8, backward: dequantized}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
 claims:
   - &weights
     says: NVFP4 with no fix trains worse weights than BF16

@@ -6,17 +6,17 @@ arms:
   bf16:
     <<: &short {steps: 150, optimizer: sgd}
     label: BF16
-    sweep: {learning_rate: [0.25]}
+    sweep: {learning_rate: [0.25, 0.32]}
   naive:
     <<: *short
     label: Naive backward
     recipe: nvfp4-baseline
-    sweep: {learning_rate: [0.25]}
+    sweep: {learning_rate: [0.25, 0.32, 0.4, 0.5]}
   dequantized:
     <<: *short
     label: Dequantized backward
     recipe: nvfp4-dequantized
-    sweep: {learning_rate: [0.25]}
+    sweep: {learning_rate: [0.25, 0.32, 0.4, 0.5]}
 claims:
   - &weights
     says: NVFP4 with no fix trains worse weights than BF16

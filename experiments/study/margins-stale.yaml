@@ -1,4 +1,5 @@
 # The search of `margins`, over a weight sync every 2, 4, 8, 16, 32, 64 and 128 steps. It starts at 16.
+# It is unfinished: it has not gone beyond 32, where four arms still hold. So they have only bounds.
 # The learning rate is the highest of `learning-rate-limit` at which BF16 with current weights loses nothing.
 question: At what interval between weight syncs does each recipe collapse, with attention and the KV cache in four bits too?
 default: false
@@ -10,29 +11,29 @@ arms:
   bf16:
     <<: &short {steps: 150, learning_rate: 4.5e-4}
     label: BF16
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [16, 32]}
   sampler-alone:
     <<: *short
     label: Sampler alone
     recipe: sampler-alone
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [16, 32]}
   centering:
     <<: *short
     label: Score centering
     recipe: sampler-alone
     importance_sampling: off
     score_centering: true
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [8, 16]}
   quads:
     <<: *short
     label: QUADS
     recipe: {from: quads, parts: *parts}
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [16, 32]}
   full:
     <<: *short
     label: Full recipe
     recipe: {from: nvfp4-full, parts: *parts}
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [16, 32]}
 figures:
   - {x: sync_every, y: collapsed}
   - {x: sync_every, y: eval_bf16, reduce: last}

@@ -15,79 +15,79 @@ arms:
   bf16:
     <<: &short {steps: 150}
     label: BF16
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   sampler-alone:
     <<: *short
     label: Sampler alone
     recipe: sampler-alone
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   uncorrected:
     <<: *short
     label: No importance weights
     recipe: sampler-alone
     importance_sampling: off
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [6.3e-4, 8e-4, 1e-3]}
   centering:
     <<: *short
     label: Score centering
     recipe: sampler-alone
     importance_sampling: off
     score_centering: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   asymmetric:
     <<: *short
     label: Asymmetric
     recipe: {from: with-residual, residual: 0}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   quads:
     <<: *short
     label: QUADS
     recipe: with-residual
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   symmetric:
     <<: *short
     label: Symmetric
     recipe: symmetric
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   residual:
     <<: *short
     label: Symmetric + residual
     recipe: {from: symmetric, residual: 0.5}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   full:
     <<: *short
     label: Full recipe
     recipe: full
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   exact:
     <<: *short
     label: Full + exact mode
     recipe: full
     exact: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   foursight:
     <<: *short
     label: FourSight
     recipe: {from: symmetric, bf16_channels: 8}  # its source keeps 64 of 2,048
     sequence_filter: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   triage:
     <<: *short
     label: TRIAGE
     recipe: symmetric
     triage: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   trace:
     <<: *short
     label: TRACE
     recipe: {from: symmetric, rounding_replay: 0.5}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   qerl:
     <<: *short
     label: QeRL
     recipe: adapters
     lora: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3, 1.6e-3, 2e-3]}
 claims:
   - &weights
     says: The sampler alone trains worse weights than BF16

@@ -8,6 +8,12 @@ arms:
   sampler-alone: {<<: *near-limit, label: NVFP4 sampler alone, recipe: nvfp4-rollout-only}
   nvfp4-full: {<<: *near-limit, label: Full NVFP4 recipe, recipe: nvfp4-full}
   quads: {<<: *near-limit, label: QUADS, recipe: quads}
+  centering:
+    <<: *near-limit
+    label: Score centering alone
+    recipe: nvfp4-rollout-only
+    score_centering: true
+    importance_sampling: off
 claims:
   - &weights
     says: The sampler alone trains worse weights than BF16
@@ -19,6 +25,7 @@ claims:
     answers: true
   - {<<: *weights, says: The full recipe lessens the damage, arm: nvfp4-full, is: higher, than: sampler-alone, answers: false}
   - {<<: *weights, says: QUADS lessens it, arm: quads, is: higher, than: sampler-alone, answers: false}
+  - {<<: *weights, says: Score centering lessens it, arm: centering, is: higher, than: sampler-alone, answers: false}
 figures:
   - {x: step, y: eval_bf16}
   - {x: step, y: eval_rollout}
