@@ -378,6 +378,12 @@ claims:
     says: So does QUADS
     <<: *ours
     evidence: {experiment: real-weights, claim: 4}
+  15m:
+    says: Just below BF16's limit, on fresh seeds, a sampler in four bits throughout trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: collapse-fresh, claim: 1}
+  15n: {<<: *ours, says: Score centering lessens that damage, evidence: {experiment: collapse-fresh, claim: 2}}
+  15o: {<<: *ours, says: So does QUADS, evidence: {experiment: collapse-fresh, claim: 3}}
   16a:
     says: A trainer with quantized weights cancels part of the gap
     <<: *quads
@@ -493,3 +499,127 @@ claims:
     says: In training a pretrained model, QUADS has a narrower gap than the full recipe
     <<: *ours
     evidence: {experiment: real-weights, claim: 5}
+  21a:
+    says: At BF16's limit, with attention and the KV cache in four bits too, the sampler alone trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: margins, claim: 1}
+  21b:
+    says: Truncated importance weights lessen the damage
+    <<: *ours
+    evidence: {experiment: margins, claim: 2}
+  21c:
+    says: Score centering lessens it, against no correction
+    <<: *ours
+    evidence: {experiment: margins, claim: 3}
+  21d:
+    says: The full recipe trains better weights than the sampler alone
+    <<: *ours
+    evidence: {experiment: margins, claim: 4}
+  21e:
+    says: So does QUADS
+    <<: *ours
+    evidence: {experiment: margins, claim: 5}
+  21f:
+    says: Exact engines help the full recipe
+    <<: *ours
+    evidence: {experiment: margins, claim: 6}
+  21g:
+    says: A W4A16 trainer does better than a symmetric one
+    <<: *ours
+    evidence: {experiment: margins, claim: 7}
+  21h:
+    says: The residual helps the W4A16 trainer
+    <<: *ours
+    evidence: {experiment: margins, claim: 8}
+  21i:
+    says: The residual helps the symmetric one
+    <<: *ours
+    evidence: {experiment: margins, claim: 9}
+  21j:
+    says: FourSight helps the symmetric one
+    <<: *ours
+    evidence: {experiment: margins, claim: 10}
+  21k:
+    says: So does TRIAGE
+    <<: *ours
+    evidence: {experiment: margins, claim: 11}
+  21l:
+    says: So does TRACE
+    <<: *ours
+    evidence: {experiment: margins, claim: 12}
+  22a:
+    says: At BF16's limit, with only the experts in four bits, the sampler alone trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 1}
+  22b:
+    says: Truncated importance weights lessen the damage
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 2}
+  22c:
+    says: Score centering lessens it, against no correction
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 3}
+  22d:
+    says: The full recipe trains better weights than the sampler alone
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 4}
+  22e:
+    says: So does QUADS
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 5}
+  22f:
+    says: Exact engines help the full recipe
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 6}
+  22g:
+    says: A W4A16 trainer does better than a symmetric one
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 7}
+  22h:
+    says: The residual helps the W4A16 trainer
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 8}
+  22i:
+    says: The residual helps the symmetric one
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 9}
+  22j:
+    says: FourSight helps the symmetric one
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 10}
+  22k:
+    says: So does TRIAGE
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 11}
+  22l:
+    says: So does TRACE
+    <<: *ours
+    evidence: {experiment: margins-experts, claim: 12}
+  23a:
+    says: At BF16's limit, symmetric W4A4 with no fix trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: margins-ablations, claim: 1}
+  23b:
+    says: The dequantized backward pass trains better weights than the naive one
+    <<: *ours
+    evidence: {experiment: margins-ablations, claim: 2}
+  23c:
+    says: Four-over-six improves on that
+    <<: *ours
+    evidence: {experiment: margins-ablations, claim: 3}
+  23d:
+    says: So do shared experts and last layers in BF16
+    <<: *ours
+    evidence: {experiment: margins-ablations, claim: 4}
+  23e:
+    says: In MXFP8, the dequantized backward pass trains better weights than the quantized one
+    <<: *ours
+    evidence: {experiment: margins-ablations, claim: 5}
+  24a:
+    says: With SGD just below BF16's limit, symmetric W4A4 with no fix trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: margins-sgd, claim: 1}
+  24b:
+    says: The dequantized backward pass then trains worse weights than the naive one
+    <<: *ours
+    evidence: {experiment: margins-sgd, claim: 2}

@@ -28,6 +28,14 @@
 }
 #let given(condition) = assert(condition, message: "the results no longer bear this sentence out; rewrite it")
 
+// A line's stability margin. `reading` is where its interval lies against 1.
+#let margins(experiment) = facts.experiments.at(experiment).margins
+#let margin(experiment, line, reading) = {
+  let found = margins(experiment).at(line)
+  given(("lower", "unclear", "higher").at(found.side + 1) == reading)
+  box(found.text)
+}
+
 #let arm(experiment, name) = facts.experiments.at(experiment).arms.at(name)
 #let fallen(..where) = [#arm(..where).collapsed of #arm(..where).seeds]
 #let named(items, name, key: "name") = items.find(item => item.at(key) == name)

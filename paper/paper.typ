@@ -10,8 +10,8 @@ Reinforcement learning (RL) on a large language model spends much of its time sa
 quantizes the trainer exactly as it quantizes the sampler, and adds three fixes @bitter. Another, QUADS, reports that quantizing both alike makes things
 worse @quads. Each rests on a few runs of a model with 25 to 30 billion parameters, which few can repeat.
 
-We implement both on ordinary hardware, and ask three things. Which of the fixes matter (@ablations)? What does it take to make training
-fail (@failure)? How do the recipes compare on pretrained models (@gap)? Our models are far smaller than theirs. So we can test the
+We implement both, and six more cures, on ordinary hardware, and ask three things. Which of the fixes matter (@ablations)? What makes training
+collapse, and which cure holds (@failure)? How do the recipes compare on pretrained models (@gap)? Our models are far smaller than theirs. So we can test the
 mechanisms that the sources name, and not whether a large run collapses.
 
 #include "sections/recipes.typ"

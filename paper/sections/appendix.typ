@@ -4,6 +4,12 @@
 #let granite = facts.files.at("export/granite.json")
 #let rows = ("bf16": [BF16], "from-bf16": [NVFP4, from BF16], "from-fp8": [NVFP4, from block FP8])
 
+= The cures side by side
+
+#include "cure-table.typ"
+
+#include "shallow.typ"
+
 = Other measurements
 
 *The pretraining recipe* runs the backward pass in four bits too, with stochastic rounding. On Granite it adds #effect("7a", "supported") to the dequantized pass's variance. Against the full recipe it changes the shallow testbed's mean reward
@@ -66,6 +72,6 @@ a reward. A cure is _not testable here_ where the control shows no disease. So i
 A ratio is marked ×, and a benchmark's figure is a median with no interval.
 
 _Exploratory_ marks a statement that its experiment did not declare, or that has fewer seeds than planned. The others were committed before their runs, though after most of the same experiments had run briefly on the laptop model, and
-the statements on Granite's gradients and four-over-six after smaller probes had been inconclusive. The runs of 16 tokens that we repeated matched their records. Those of 256 do not repeat bit for bit.
+the statements on Granite's gradients and four-over-six after smaller probes had been inconclusive. We chose the learning rate of statements 15e to 15h by a sweep on five of their eight seeds, which may inflate them. The runs of 16 tokens that we repeated matched their records. Those of 256 do not repeat bit for bit.
 
 #claims-table()

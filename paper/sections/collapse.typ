@@ -1,24 +1,23 @@
 #import "../facts.typ": *
 #import "../layout.typ": *
 
-#let deep(name) = arm("collapse", name)
-#let swept(rate) = ("learning-rate-limit", "adam-learning_rate=" + rate)
+#let fresh(name) = arm("collapse-fresh", name)
 Small models show the instabilities of large ones when they are pushed towards their own limit of learning rate @proxies. On the deep testbed, BF16 with Adam learns best at
-$1.3 times 10^(-4)$. At $6.7 times 10^(-4)$ its pass\@1 already falls, to #num(arm(..swept("0.00067")).eval_bf16), and at $10^(-3)$ it collapses in #fallen(..swept("0.001")) seeds. We train between those two, at $8.2 times 10^(-4)$, with nothing injected.
-The sampler is harsher here than elsewhere, since attention and the KV cache are in four bits too. Untrained, it serves a pass\@1 of #num(deep("sampler-alone").served_before), where BF16 serves #num(deep("bf16").eval_before).
-We chose the rate because it told this sampler from BF16 in an earlier sweep, whose records we do not have. That sweep used five of these eight seeds, which may inflate the difference.
+$1.3 times 10^(-4)$, and begins to collapse within 150 steps at $10^(-3)$. We train just below that, at $9 times 10^(-4)$, with nothing injected. We chose this rate from the search of @limits, and then ran it once, on fresh seeds.
+The sampler is in four bits _throughout_: in its attention's projections and its KV cache too. Untrained, it serves a pass\@1 of #num(fresh("sampler-alone").served_before), where BF16 serves #num(fresh("bf16").eval_before).
 
 #figure(
-  side-by-side(image("/figures/collapse/1.svg"), image("/figures/collapse/2.svg")),
+  side-by-side(image("/figures/collapse-fresh/1.svg"), image("/figures/collapse-fresh/2.svg")),
   placement: auto,
-  caption: [The deep testbed at a high learning rate, with nothing injected. Left: what training did to the model, which defines a collapse. Right: the same as served. Thin lines are seeds, and a cross ends one that collapsed at some step.],
+  caption: [The deep testbed just below BF16's limit. Left: what training did to the model, which defines a collapse. Right: the same as served. Thin lines are seeds, and a cross ends one that collapsed.],
 ) <collapse>
 
-#given(deep("sampler-alone").collapsed > deep("sampler-alone").seeds / 2 and deep("bf16").collapsed > 0)
-*This sampler collapses in #fallen("collapse", "sampler-alone") seeds* (@collapse), although it has truncated importance weights. The BF16 runs are not safe either, and #fallen("collapse", "bf16") collapse.
-The model itself is damaged. Evaluated in BF16, it ends at #num(deep("sampler-alone").eval_bf16), where the BF16 runs end at #num(deep("bf16").eval_bf16), a difference of #effect("15e", "supported").
-So four bits hasten a decline that the learning rate causes. That decline is mostly gradual, though one seed briefly earns nothing, and our evaluations can miss so short a fall.
-The gap stays near #num(deep("sampler-alone").logprob_gap), so we do not see the quickly growing gap that @quads reports.
+#given(fresh("sampler-alone").collapsed > fresh("sampler-alone").seeds / 2 and ("bf16", "centering", "quads").all(name => fresh(name).collapsed == 0))
+*The sampler alone collapses in #fallen("collapse-fresh", "sampler-alone") seeds, and BF16 in none* (@collapse), although both have truncated importance weights. The model itself is damaged: in BF16 it ends at
+#num(fresh("sampler-alone").eval_bf16), where the BF16 runs end at #num(fresh("bf16").eval_bf16), a difference of #effect("15m", "supported"). *No seed collapses under QUADS, or under score centering* @centering in place of the importance weights.
+They raise the final pass\@1 in BF16 by #effect("15o", "supported") and #effect("15n", "supported"). But every arm ends below its start, so four bits only hasten a decline that the learning rate causes.
+Over 400 steps at $8.2 times 10^(-4)$ no arm that we tried is safe: the sampler alone collapses in #fallen("collapse", "sampler-alone") seeds, score centering in #fallen("collapse", "centering"), and BF16 in #fallen("collapse", "bf16").
 
-*Score centering* @centering, in place of the importance weights, raises the final pass\@1 by #effect("15g", "supported"), to #num(deep("centering").eval_bf16). That is close to the threshold of a collapse, so its count of #fallen("collapse", "centering") says little.
-We ran no arm with neither correction, so the gain may also come from dropping the importance weights.
+#let bare = arm("margins", "uncorrected-learning_rate=0.001")
+That decline is mostly gradual, with a steady gap. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against
+#num(arm("margins", "sampler-alone-learning_rate=0.001").final_gap) with them, and pass\@1 at #fixed(bare.eval_bf16, 2).

@@ -3,40 +3,20 @@
 
 = Where training fails <failure>
 
-== At a high learning rate
+== A collapse with nothing injected
 
 #include "collapse.typ"
 
-== With long responses, large outliers or stale weights
+== Stability margins <limits>
 
-At its usual settings, the shallow testbed shows only a cost of serving. With the sampler alone in four bits, the sampled reward differs from BF16's by
-#effect("15", "supported"), but the trained weights by only #effect("15d", "inconclusive"). The full recipe and QUADS both stay within 0.02 of
-BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported")) @margins pushes each recipe along three axes.
+#include "margins.typ"
 
-#figure(
-  side-by-side(
-    image("/figures/margin-length/1.svg"),
-    image("/figures/margin-outliers/1.svg"),
-    image("/figures/margin-staleness/1.svg"),
-    image("/figures/staleness/2.svg"),
-  ),
-  placement: auto,
-  caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. The runs at the top left have a quarter of the usual batch. At the bottom right, uncorrected arms have no importance weights.
-    The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("gpu/backward", "bf16").eval_before) in the other panels.],
-) <margins>
+== Stale weights, long responses and outliers
 
-*Length.* With responses of 256 tokens, in a quarter of the usual batch, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The model still learns, but less: evaluated in BF16, it differs by
-#contrast("margin-length", "rollout-only-max_response_tokens=256", "bf16-max_response_tokens=256", "eval_bf16", "lower"). Both recipes win most of the loss back, but stay below BF16 as served. The difference is
-#effect("6d", "inconclusive") for the full recipe, and #effect("19b", "inconclusive") for QUADS.
+#let stale(name, every) = ("margins-stale", name + "-sync_every=" + str(every))
+#given(("bf16", "sampler-alone", "quads", "full").all(name => (16, 32).all(every => arm(..stale(name, every)).collapsed == 0)))
+We began the same search over the steps between weight syncs, at a learning rate of $4.5 times 10^(-4)$ and in four bits throughout. Score centering without importance weights collapses in #fallen(..stale("centering", 16)) seeds at 16 steps.
+BF16, the sampler alone, QUADS and the full recipe, which have those weights, all hold at 32. The search is unfinished there, so their limits are only bounded.
 
-#let large(name) = arm("margin-outliers", name + "-outliers=32")
-*Outliers.* At ×32 a W4A4 sampler earns only #num(large("rollout-only").served_before) before training. Learning from it takes the weights from
-#num(large("rollout-only").eval_before) down to #num(large("rollout-only").eval_bf16) in BF16, or to #num(large("baseline").eval_bf16) under symmetric W4A4. The full recipe's weights rise to #num(large("full").eval_bf16) and QUADS's to #num(large("quads").eval_bf16), where BF16's reach
-#num(arm("gpu/backward", "bf16").eval_bf16). QUADS leads the full recipe by #contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_bf16", "higher") in BF16, and by
-#contrast("margin-outliers", "quads-outliers=32", "full-outliers=32", "eval_rollout", "higher") as served.
-
-#let synced(every) = ("bf16", "rollout-only", "baseline", "full", "quads").map(name => arm("margin-staleness", name + "-sync_every=" + str(every)))
-#let total(every, key) = synced(every).map(it => it.at(key)).sum()
-*Staleness* makes BF16 collapse too. Over the five recipes, #total(32, "collapsed") of #total(32, "seeds") runs collapse with a weight sync every 32 steps, and #total(128, "collapsed") with one every 128.
-So coarse a grid does not rank the recipes. What decides at 32 steps is the importance weights. Without them #fallen("staleness", "bf16-uncorrected-sync_every=32") BF16 seeds collapse, and turning them on changes pass\@1 by
-#effect("11e", "supported").
+The shallow testbed fails at a sound learning rate too (@shallow). With responses of 256 tokens, the sampler alone changes pass\@1 by #effect("15b", "supported") as served, and both recipes win most of that back.
+Outliers of ×32 make the sampler alone and symmetric W4A4 damage the model, and a sync every 128 steps makes even BF16 collapse.

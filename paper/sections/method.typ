@@ -29,12 +29,12 @@ what training did.
 
 *The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. Their usual learning rates were chosen in BF16, on other seeds.
 The deep one earns 1 only if it reaches all of three targets, and its trainer replays the sampler's choice of experts @replay. It is narrow enough to have a gap with nothing injected.
-An arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, as our GPU time ran out, so its verdicts are exploratory.
+An ablation's arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, so its verdicts are exploratory.
 
 The shallow testbed earns the share of targets that it reaches. It is easy to quantize, so we _inject_ outliers: one input channel in 16 grows eightfold and its weights shrink by the same,
 which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds seeds, or #shallow.planned_seeds for the backward pass, of #shallow.steps steps.
 
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
-norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs. A _spike_ is a gradient norm above three times the median of the 20
+norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs, but before the deep one's that we report. A _spike_ is a gradient norm above three times the median of the 20
 before it, or of at least 5 early in a run. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
 comparison in the text that it does not list was chosen afterwards, and is not corrected for multiple tests.

@@ -28,7 +28,7 @@
   ),
   placement: auto,
   caption: [Means over #models.first().entropy.len() prompts, with one standard error. The error is the sampler's distance from BF16, and the gap its distance from its own trainer, under
-    a drift of #percent(models.first().drift, digits: 1). The abstract's gaps come from another probe of Granite, with #probe("granite").entropy.len() prompts.],
+    a drift of #percent(models.first().drift, digits: 1). The text's gaps come from another probe of Granite, with #probe("granite").entropy.len() prompts.],
 ) <recipes>
 
 *A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of

@@ -17,7 +17,7 @@ from scipy import special
 from nvfp4_rl.analysis.contrast import ALPHA, Effect
 from nvfp4_rl.analysis.experiment import ExperimentResults
 from nvfp4_rl.analysis.sweeps import sweep_points
-from nvfp4_rl.spec.claims import SweepFigure
+from nvfp4_rl.spec.claims import COLLAPSED, SweepFigure
 
 Counts = Mapping[float, tuple[int, int]]  # at each level, the runs that collapsed or diverged, and all runs
 
@@ -34,6 +34,17 @@ class Stability:
     counts: Counts
     limit: Effect
     margin: Effect | None
+
+    @property
+    def side(self) -> int:
+        """-1 or 1 if the margin's interval lies below or above 1, and otherwise 0."""
+        return (self.margin.low > 1) - (self.margin.high < 1) if self.margin else 0
+
+
+def declared_stabilities(results: ExperimentResults) -> dict[str, dict[str, Stability]]:
+    """By the axis of each figure of collapses that the experiment declares, and that has runs."""
+    found = {each.x: stabilities(results, each) for each in results.index.figures if each.y == COLLAPSED}
+    return {axis: lines for axis, lines in found.items() if lines}
 
 
 def stabilities(results: ExperimentResults, figure: SweepFigure) -> dict[str, Stability]:
@@ -76,9 +87,10 @@ def _profile(counts: Counts, grid: np.ndarray, span: float) -> np.ndarray:
 def _limit(profile: np.ndarray, grid: np.ndarray, counts: Counts) -> Effect:
     """Where the seeds part cleanly between two levels, all between is equally likely, and the middle is taken."""
     kept, best = profile >= -_KEPT, math.exp(grid[profile >= -_TIED].mean())
+    tried = min(max(best, min(counts)), max(counts))  # if half collapse at the last level, that is the limit
     return Effect(
         True,
-        best if min(counts) < best < max(counts) else math.nan,
+        tried if abs(math.log(best / tried)) <= grid[1] - grid[0] else math.nan,
         0.0 if kept[0] else math.exp(grid[kept][0]),
         math.inf if kept[-1] else math.exp(grid[kept][-1]),
     )

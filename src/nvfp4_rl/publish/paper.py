@@ -25,14 +25,16 @@ from matplotlib.figure import Figure
 from nvfp4_rl.analysis.contrast import Estimate, difference
 from nvfp4_rl.analysis.experiment import ExperimentResults
 from nvfp4_rl.analysis.reduce import Measure, arm_values
+from nvfp4_rl.analysis.stability import declared_stabilities
 from nvfp4_rl.analysis.summary import BEFORE_TRAINING, standard_measure
 from nvfp4_rl.probe.figures import probe_pages
 from nvfp4_rl.probe.result import read_probe
 from nvfp4_rl.publish.study import Answer, Published, answer_claims, answers_table, read_study
 from nvfp4_rl.report.curves import CurvePanel
-from nvfp4_rl.report.figures import PANELS, curves_figure, declared_panel
+from nvfp4_rl.report.figures import PANELS, curves_figure, declared_panel, panel_figure
 from nvfp4_rl.report.page import compose, save
 from nvfp4_rl.report.scene import Scene
+from nvfp4_rl.report.stability import range_text
 from nvfp4_rl.report.style import load_style
 from nvfp4_rl.report.text import csv_text, effect_text, number_text, percent_text
 from nvfp4_rl.runs.files import replacing, write_text
@@ -91,8 +93,7 @@ def draw(name: str, published: Published) -> Figure:
             results = published.experiments[experiment]
             for position, declared in enumerate(results.index.figures, 1):
                 if str(position) == number:
-                    panel = declared_panel(Scene(results), declared)
-                    return compose([panel.draw], panel.legend())
+                    return panel_figure(declared_panel(Scene(results), declared))
     raise InputError(f"the paper asks for figures/{name}.svg, which {published.folder} has no results for")
 
 
@@ -144,6 +145,7 @@ def measures_of(results: ExperimentResults) -> dict[str, Measure]:
     return {metric: standard_measure(metric) for metric in results.metrics} | {
         "eval_before": UNTRAINED,
         "served_before": Measure("eval_rollout", "last", BEFORE_TRAINING),
+        "final_gap": Measure("logprob_gap", "last"),
         "largest_gap": Measure("logprob_gap_max", "max"),
         "spikes": Measure("grad_norm", "spikes"),
     }
@@ -158,6 +160,11 @@ def _experiment(results: ExperimentResults) -> dict[str, Any]:
             arm.name: {name: _mean(results, arm.name, measure) for name, measure in measures.items()}
             | {"seeds": len(results.results_of(arm.name)), "collapsed": len(results.collapsed(arm.name))}
             for arm in results.arms
+        },
+        "margins": {
+            name: {"text": range_text(line.margin, "x").replace("x", ""), "side": line.side}
+            for lines in declared_stabilities(results).values()
+            for name, line in lines.items()
         },
     }
 

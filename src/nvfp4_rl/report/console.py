@@ -18,6 +18,7 @@ from nvfp4_rl.analysis.summary import BEFORE_TRAINING, standard_measure
 from nvfp4_rl.analysis.table import load_results
 from nvfp4_rl.analysis.verdicts import Judgement
 from nvfp4_rl.report.scene import caveats, mishaps, setting
+from nvfp4_rl.report.stability import margin_tables
 from nvfp4_rl.report.text import UNKNOWN, counted, effect_text, number_text, one_line
 from nvfp4_rl.report.verdicts import Finding, answer, findings
 from nvfp4_rl.runs.index import read_index
@@ -84,6 +85,11 @@ def _experiment(results: ExperimentResults, found: Sequence[Finding]) -> Iterato
         yield plain_text("No finished runs.")
         return
     yield from ("", _arms(results))
+    for header, *rows in margin_tables(results):
+        table = plain_table(*header, numbers=True)
+        for row in rows:
+            table.add_row(*map(plain_text, row))
+        yield from ("", table)
     if found:
         yield from ("", _claims(found))
 

@@ -66,6 +66,12 @@ def declared_panel(scene: Scene, figure: SweepFigure) -> Panel:
     return CurvePanel(scene, figure.y) if figure.is_curve else SweepPanel(scene, figure)
 
 
+def panel_figure(panel: Panel) -> Figure:
+    """One panel alone, in the current style."""
+    ems = panel.height_ems if isinstance(panel, StabilityPanel) else 0
+    return compose([panel.draw], panel.legend(), panel_ems=ems)
+
+
 def curves_figure(panels: Sequence[CurvePanel], titled: bool, judged: bool) -> Figure:
     """Panels of one scene in the current style. titled: with question, answer and caption. judged: with claims."""
     scene = panels[0].scene

@@ -69,10 +69,12 @@ def compose(
     caption: str = "",
     subtitle: str = "",
     below: Callable[[Pen], None] | None = None,
+    panel_ems: float = 0,
 ) -> Figure:
     """Draw each panel into its axes on a new figure in the current style. Several panels share their x.
 
     below: writes between the panels and the caption, and the page grows by as much.
+    panel_ems: the height that a panel needs, in multiples of the font size, if that is more than usual.
     """
     width, height = mpl.rcParams["figure.figsize"]
     in_a_row = width >= _ROW_ASPECT * height and width > 4
@@ -103,7 +105,7 @@ def compose(
     above_key = _MARGIN - head.y + (0.4 * head.em if title else 0)
     top = above_key + (key.get_window_extent().height / figure.dpi if key else 0)
     bottom = _MARGIN - foot.y - middle.y if caption or below else 0
-    height = max(height - middle.y, top + bottom + (rows * _PANEL_EMS + 2) * head.em)
+    height = max(height - middle.y, top + bottom + (rows * max(panel_ems, _PANEL_EMS) + 2) * head.em)
     figure.set_figheight(height)
     head.place(height - _MARGIN)
     middle.place(bottom)

@@ -10,18 +10,21 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from nvfp4_rl.analysis.contrast import Effect
+from nvfp4_rl.analysis.experiment import ExperimentResults
 from nvfp4_rl.analysis.metrics import COLLAPSE
-from nvfp4_rl.analysis.stability import Stability, stabilities
+from nvfp4_rl.analysis.stability import Stability, declared_stabilities, stabilities
 from nvfp4_rl.analysis.sweeps import level_text
 from nvfp4_rl.report.axis import label_axis, say_instead
-from nvfp4_rl.report.looks import named_looks
+from nvfp4_rl.report.looks import BLUE, NEUTRAL, VERMILION
 from nvfp4_rl.report.scene import LegendEntry, Scene, caption
 from nvfp4_rl.report.sweeps import AXIS_LABELS
 from nvfp4_rl.report.text import LITERAL, number_text, one_line
 from nvfp4_rl.spec.claims import SweepFigure
 
 _BEYOND = 0.15  # of the sweep's span: how far the axis goes on at either end
-_MOST_TICKS = 8
+_MOST_CHARACTERS = 20  # of the levels along the axis
+_ROW_EMS, _AXIS_EMS = 1.25, 3.5  # heights, in multiples of the font size
+_SIDE_COLOURS = {-1: VERMILION, 0: NEUTRAL, 1: BLUE}
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class StabilityPanel:
     def lines(self) -> dict[str, Stability]:
         return stabilities(self.scene.results, self.figure)
 
+    @property
+    def height_ems(self) -> float:
+        return _AXIS_EMS + _ROW_EMS * sum(len(_row_label(name).splitlines()) for name in self.lines)
+
     def draw(self, axes: Axes) -> None:
         label_axis(
             axes, "x", f"{AXIS_LABELS.get(self.figure.x, self.figure.x)} at which half the seeds collapse"
@@ -43,11 +50,13 @@ class StabilityPanel:
         levels = sorted({level for line in self.lines.values() for level in line.counts})
         room = max(levels[-1] / levels[0], 2) ** _BEYOND
         left, right = levels[0] / room, levels[-1] * room
-        looks = named_looks(list(self.lines))
-        for row, (name, line) in enumerate(self.lines.items()):
-            limit, colour = line.limit, looks[name].colour
+        has_margins = any(line.margin for line in self.lines.values())
+        for row, line in enumerate(self.lines.values()):
+            limit, colour = line.limit, _SIDE_COLOURS[line.side]
             ends = [min(max(end, left), right) for end in (limit.low, limit.high)]
             axes.plot(ends, [row, row], color=colour, solid_capstyle="butt")
+            if has_margins and not line.margin:
+                axes.axvspan(ends[0], ends[1], color=NEUTRAL, alpha=0.12, linewidth=0)
             marks = (
                 ("<", left, limit.low < left),
                 (">", right, limit.high > right),
@@ -56,13 +65,15 @@ class StabilityPanel:
             for marker, x, _ in filter(lambda mark: mark[2], marks):
                 axes.plot(x, row, marker=marker, color=colour, clip_on=False)
         axes.set(xscale="log", xlim=(left, right), ylim=(len(self.lines) - 0.5, -0.5))
-        ticks = levels[:: math.ceil(len(levels) / _MOST_TICKS)]
+        ticks = levels[:: math.ceil(sum(len(level_text(level)) + 1 for level in levels) / _MOST_CHARACTERS)]
         axes.set_xticks(ticks, [level_text(level) for level in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         rows = range(len(self.lines))
-        axes.set_yticks(rows, [textwrap.fill(one_line(name), 22) for name in self.lines], **LITERAL)
+        axes.set_yticks(rows, [_row_label(name) for name in self.lines], **LITERAL)
         beside = axes.secondary_yaxis("right")
-        beside.set_yticks(rows, [_margin_text(line.margin) for line in self.lines.values()], **LITERAL)
+        beside.set_yticks(rows, [range_text(line.margin, "x") for line in self.lines.values()], **LITERAL)
+        for label, line in zip(beside.get_yticklabels(), self.lines.values(), strict=True):
+            label.set(weight="bold" if line.side else "normal")
         beside.tick_params(length=0, pad=8)
         beside.spines["right"].set_visible(False)
 
@@ -75,7 +86,8 @@ class StabilityPanel:
             "Bars are 95% intervals, and an arrow is an end that lies beyond the levels tried.",
         ]
         if any(line.margin for line in self.lines.values()):
-            reading.append("On the right is the stability margin: each limit over the baseline's.")
+            reading.append("On the right is the stability margin: each limit over the baseline's, which is shaded.")
+            reading.append("It is bold, and its bar coloured, if its interval excludes 1.")
         return f"The {self.figure.x} at which half of the seeds collapse. {caption(self.scene, reading)}"
 
     def data(self) -> pd.DataFrame:
@@ -95,12 +107,28 @@ def _columns(name: str, effect: Effect | None) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
-def _margin_text(margin: Effect | None) -> str:
-    if margin is None:
+def _row_label(name: str) -> str:
+    return textwrap.fill(one_line(name), 22)
+
+
+def range_text(effect: Effect | None, sign: str = "") -> str:
+    """A limit or a margin with its interval, or the bound that the runs put on it."""
+    if effect is None:
         return ""
-    value, low, high = map(number_text, (margin.value, margin.low, margin.high))
-    if margin.high == math.inf:
-        return f"above x{low}" if margin.low else "no bound"
-    if not margin.low:
-        return f"below x{high}"
-    return f"x{low} to x{high}" if math.isnan(margin.value) else f"x{value} [{low}, {high}]"
+    value, low, high = (
+        f"{x:.2f}" if sign and 0.1 <= x < 10 else number_text(x) for x in (effect.value, effect.low, effect.high)
+    )
+    if effect.high == math.inf:
+        return f"above {sign}{low}" if effect.low else "no bound"
+    if not effect.low:
+        return f"below {sign}{high}"
+    return f"{sign}{low} to {sign}{high}" if math.isnan(effect.value) else f"{sign}{value} [{low}, {high}]"
+
+
+def margin_tables(results: ExperimentResults) -> list[list[tuple[str, ...]]]:
+    """The experiment's figures of collapses as text. Each table's first row is its header."""
+    return [
+        [("arm", f"limit of {axis}", "margin")]
+        + [(one_line(name), range_text(x.limit), range_text(x.margin, "x")) for name, x in lines.items()]
+        for axis, lines in declared_stabilities(results).items()
+    ]

@@ -13,8 +13,8 @@ from nvfp4_rl.analysis.summary import effects_table, summary_table
 from nvfp4_rl.analysis.table import TABLE_FILE, load_results, save_table
 from nvfp4_rl.analysis.verdicts import claims_table
 from nvfp4_rl.report.curves import CurvePanel
-from nvfp4_rl.report.figures import PANELS, Panel, curves_figure, declared_panel
-from nvfp4_rl.report.page import FORMATS, compose, save
+from nvfp4_rl.report.figures import PANELS, Panel, curves_figure, declared_panel, panel_figure
+from nvfp4_rl.report.page import FORMATS, save
 from nvfp4_rl.report.scene import Scene, curves_caption
 from nvfp4_rl.report.style import load_style, missing_characters
 from nvfp4_rl.report.text import csv_text, one_line
@@ -74,7 +74,7 @@ def write_figures(
         # One line in place of matplotlib's warning for each character and file.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         for stem, panel in panels.items():
-            figure = compose([panel.draw], panel.legend())
+            figure = panel_figure(panel)
             for kind in FORMATS:
                 save(figure, folder / f"{stem}.{kind}")
             write_text(folder / f"{stem}.csv", csv_text(panel.data()))

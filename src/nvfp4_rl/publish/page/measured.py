@@ -19,6 +19,7 @@ from nvfp4_rl.analysis.reduce import Measure, arm_values
 from nvfp4_rl.analysis.verdicts import Verdict
 from nvfp4_rl.report.looks import Look, arm_looks
 from nvfp4_rl.report.scene import caveats, mishaps, setting
+from nvfp4_rl.report.stability import margin_tables
 from nvfp4_rl.report.text import effect_text, one_line
 from nvfp4_rl.report.verdicts import Finding, answer, findings
 from nvfp4_rl.runs.index import ArmIndex
@@ -46,6 +47,7 @@ def story(results: ExperimentResults) -> Json:
         "answer": answer(found),
         "claims": list(zip(found, links, strict=True)),
         "tally": tally(found),
+        "margins": margin_tables(results),
     }
 
 
