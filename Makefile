@@ -17,7 +17,7 @@ figures: $(VENV)/installed
 SHOWN_gpu := index.html
 SHOWN_laptop := figures/backward.svg
 SHOWN_smollm := figures/real-weights.png
-SHOWN_study := index.html figures/collapse.png figures/shared-experts.png
+SHOWN_study := index.html figures/collapse-fresh.png figures/shared-experts.png
 PROBE_FIGURES := $(patsubst %,results/published/probes/%-gaps.png,granite laptop)
 
 published: $(VENV)/installed

@@ -1,7 +1,8 @@
-# For the study scale. In `margins` the sampler alone always held at 8e-4 and always collapsed at 1e-3, where BF16 began to.
+# In `margins` the sampler alone always held at 8e-4 and always collapsed at 1e-3, where BF16 began to.
 # This takes the rate between them, on seeds that no other experiment uses.
 question: Just below BF16's limit, does a 4-bit sampler collapse, and do score centering and QUADS prevent that?
 default: false
+scales: [study]
 first_seed: 200
 baseline: sampler-alone
 recipes:

@@ -2,6 +2,7 @@
 # An earlier sweep told BF16 from the sampler alone at this rate, on the same seed numbers. So it was chosen by their results.
 question: Near BF16's limit, does a 4-bit sampler damage training more, and does score centering lessen that?
 default: false
+scales: [study, study-dense]
 baseline: sampler-alone
 recipes:
   sampler-alone: {from: nvfp4-rollout-only, parts: [experts, attention, kv_cache]}

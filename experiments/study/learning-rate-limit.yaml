@@ -1,6 +1,7 @@
-# For the study scales, on BF16 alone and on seeds that no other experiment uses. It chooses their learning rates: the best score.
+# On BF16 alone and on seeds that no other experiment uses. It chooses their learning rates: the best score.
 question: At what learning rate does BF16 learn best, and at what rate does it collapse?
 default: false
+scales: [study, study-dense]
 seeds: {study: 2, study-dense: 2}
 first_seed: 100
 arms:

@@ -1,6 +1,7 @@
 # The arms that the five ablations train with Adam, under the search of `margins`.
 question: Do the fixes of the five ablations raise the learning rate at which a run collapses?
 default: false
+scales: [study]
 baseline: bf16-learning_rate=0.001
 arms:
   bf16:

@@ -1,6 +1,7 @@
 # The arms and the search of `margins`, with only the experts in four bits.
 question: At what learning rate does each cure collapse, with only the experts in four bits?
 default: false
+scales: [study]
 seeds: {study: 5}
 baseline: bf16-learning_rate=0.001
 recipes:

@@ -1,6 +1,7 @@
 # The search of `margins`, over the rates 0.125, 0.16, 0.2, 0.25, 0.32, 0.4 and 0.5. It starts at 0.25.
 question: Under SGD, does the dequantized backward pass collapse at a lower learning rate than the naive one?
 default: false
+scales: [study]
 baseline: bf16-learning_rate=0.25
 arms:
   bf16:

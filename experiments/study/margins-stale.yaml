@@ -3,6 +3,7 @@
 # The learning rate is the highest of `learning-rate-limit` at which BF16 with current weights loses nothing.
 question: At what interval between weight syncs does each recipe collapse, with attention and the KV cache in four bits too?
 default: false
+scales: [study]
 seeds: {study: 5}
 baseline: bf16-sync_every=16
 recipes:

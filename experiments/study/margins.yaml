@@ -1,8 +1,9 @@
-# For the study scale. Every arm gets the same search, over the rates 5e-4, 6.3e-4, 8e-4, 1e-3, 1.25e-3, 1.6e-3 and 2e-3.
+# Every arm gets the same search, over the rates 5e-4, 6.3e-4, 8e-4, 1e-3, 1.25e-3, 1.6e-3 and 2e-3.
 # It starts at 1e-3, and goes down if at least half of the seeds collapse there, or else up. It ends where that changes,
 # or at the last rate. Each arm lists the rates that its search reached. The claims compare all arms at the first.
 question: At what learning rate does each cure collapse, with attention and the KV cache in four bits too?
 default: false
+scales: [study]
 seeds: {study: 5}
 baseline: bf16-learning_rate=0.001
 recipes:

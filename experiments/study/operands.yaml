@@ -1,6 +1,7 @@
-# For the study scale, at the learning rate of `collapse`. The trainer stays in BF16.
+# At the learning rate of `collapse`. The trainer stays in BF16.
 question: Which operand of a 4-bit sampler damages training, the weights or the activations?
 default: false
+scales: [study]
 recipes:
   weights: {from: nvfp4-rollout-only, parts: &matmuls [experts, attention], activations: bf16}
   activations: {from: nvfp4-rollout-only, parts: *matmuls, weights: bf16}

@@ -1,6 +1,7 @@
-# For the smollm scale, at the learning rate that `real-weights-rate` chose. The runs are half as long as those of `real-weights`.
+# At the learning rate that `real-weights-rate` chose. The runs are half as long as those of `real-weights`.
 question: Near BF16's limit of learning rate, do four bits damage a pretrained model more?
 default: false
+scales: [smollm]
 baseline: sampler-alone
 seeds: {smollm: 3}
 arms:

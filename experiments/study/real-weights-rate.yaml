@@ -1,7 +1,8 @@
-# For the smollm scale, on BF16 alone and on a seed that no other experiment uses.
+# On BF16 alone and on a seed that no other experiment uses.
 # `real-weights-limit` takes the highest of these rates at which BF16 does not collapse.
 question: At what learning rate does a pretrained model collapse in BF16?
 default: false
+scales: [smollm]
 first_seed: 100
 arms:
   bf16:

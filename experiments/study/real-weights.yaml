@@ -1,7 +1,8 @@
-# For the smollm scale. The claims are the order that the small model gave: the sampler alone comes last.
+# The claims are the order that the small model gave: the sampler alone comes last.
 # Score centering was added later. In `margins`, no W4A4 cure is clearly better, and each of its rivals costs more.
 question: Do the recipes keep their order on a pretrained model?
 default: false
+scales: [smollm]
 baseline: sampler-alone
 seeds: {smollm: 3}
 arms:

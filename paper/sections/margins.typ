@@ -32,5 +32,5 @@ But the cures' intervals overlap, and we cannot rank the W4A4 ones. Of #facts.an
 QeRL never collapsed, but it trains small adapters under a W4A16 sampler, so its learning rates do not compare.
 
 #let at-limit(name) = arm("margins", name + "-learning_rate=0.001")
-*The gap does not predict the margin.* Exact engines have a gap of #num(at-limit("exact").logprob_gap), and change the full recipe's final pass\@1 by only #effect("21f", "inconclusive"). Score centering keeps a gap of #num(at-limit("centering").logprob_gap), and ends
-at #num(at-limit("centering").eval_bf16), where they end at #num(at-limit("exact").eval_bf16).
+*A cure need not narrow the gap.* Score centering keeps a gap of #num(at-limit("centering").logprob_gap), and ends at a pass\@1 of #num(at-limit("centering").eval_bf16). With engines that compute the same bits, the full recipe
+has a gap of #num(at-limit("exact").logprob_gap), and ends at #num(at-limit("exact").eval_bf16).

@@ -40,7 +40,12 @@ def test_seeds_that_part_cleanly_put_the_limit_between_those_levels():
     limit, margin = lines["bf16"].limit, lines["fp4"].margin
     assert [limit.low, limit.value, limit.high] == pytest.approx(np.geomspace(*RATES[3:5], 3), rel=0.02)
     assert [margin.low, margin.value, margin.high] == pytest.approx([1.5**-4, 1.5**-3, 1.5**-2], rel=0.04)
-    assert lines["bf16"].margin is None
+    assert lines["bf16"].margin is None and [line.side for line in lines.values()] == [0, -1]
+
+
+def test_half_of_the_seeds_at_the_last_level_make_it_the_limit():
+    half = estimate({"a": counts(0, 0, 0, 0, 0, 4)}, None)["a"].limit
+    assert half.value == pytest.approx(RATES[-1], rel=0.01) and half.low < half.value < half.high
 
 
 def test_a_line_that_never_or_always_collapses_has_only_a_bound():
@@ -49,8 +54,9 @@ def test_a_line_that_never_or_always_collapses_has_only_a_bound():
     above, below = lines["never"].margin, lines["always"].margin
     assert math.isnan(above.value) and (above.low, above.high) == (pytest.approx(1.5**2, rel=0.04), math.inf)
     assert math.isnan(below.value) and (below.low, below.high) == (0, pytest.approx(1.5**-2, rel=0.04))
-    unknown = estimate({"bf16": never, "a": never}, "bf16")["a"].margin
-    assert (unknown.low, unknown.high) == (0, math.inf)
+    unknown = estimate({"bf16": never, "a": never}, "bf16")["a"]
+    assert (unknown.margin.low, unknown.margin.high, unknown.side) == (0, math.inf, 0)
+    assert (lines["never"].side, lines["always"].side) == (1, -1)
 
 
 @pytest.mark.parametrize(("runs", "slope"), [(5, 3), (8, 6)])

@@ -7,9 +7,11 @@ from string import ascii_lowercase
 import pandas as pd
 import pytest
 
-from nvfp4_rl import InputError
+from nvfp4_rl import InputError, load_results
+from nvfp4_rl.analysis.experiment import select
 from nvfp4_rl.publish.paper import write_paper
 from nvfp4_rl.publish.study import Published, answer_claims, read_study
+from nvfp4_rl.report.stability import margin_tables
 from nvfp4_rl.spec.locations import PAPER, PUBLISHED
 from tests.analysis.synthetic import Arm, write_experiment
 
@@ -88,7 +90,6 @@ README_QUOTES = {
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
     "3b": ("supported", "Yes, but only by {size:.1%}"),
     "3bs": ("inconclusive", "with no clear effect on our other small models"),
-    "15g": ("supported", "lessened the damage"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
     "4b": ("supported", "and the last layers by {size:.0%}"),
     "5a": ("inconclusive", "the gradient norm changes by {low:+.1%} to {high:+.1%}"),
@@ -111,9 +112,16 @@ def test_the_readme_gives_the_computed_verdicts():
         change, low, high = (value - effect.is_ratio for value in (effect.value, effect.low, effect.high))
         assert computed[key].verdict == verdict, key
         assert words.format(size=abs(change), low=low, high=high) in " ".join(readme.split()), key
-    deep = published.experiments["collapse"]
+    deep = published.experiments["collapse-fresh"]
     fallen = {arm.name: len(deep.collapsed(arm.name)) for arm in deep.arms}
-    assert (
-        f"collapsed in {fallen['sampler-alone']} of {len(deep.results_of('sampler-alone'))} seeds" in readme
-    )
-    assert f"and BF16 in {fallen['bf16']}." in readme
+    seeds = len(deep.results_of("sampler-alone"))
+    assert f"collapsed in {fallen.pop('sampler-alone')} of {seeds} seeds" in readme
+    assert fallen == {"bf16": 0, "centering": 0, "quads": 0} and "centering collapsed in none" in readme
+
+
+def test_the_manual_gives_the_computed_margins():
+    names, manual = ["margins", "margins-experts"], (ROOT / "docs/cures.md").read_text()
+    table = load_results(PUBLISHED / "study", names)
+    (throughout,), (experts,) = (margin_tables(select(table, name)) for name in names)
+    for (arm, _, first), (_, _, second) in zip(throughout[2:], experts[2:], strict=True):
+        assert f"| {arm} | {first} | {second} |" in manual.replace("**", "")

@@ -227,6 +227,18 @@ def test_the_five_ablations_run_by_default_and_the_study_is_found(tmp_path):
     assert find_experiment("quads").samefile("experiments/quads.yaml")
 
 
+def test_an_experiment_for_other_scales_runs_only_when_it_is_named():
+    def found(scale, **request):
+        return set(Matrix(Request.of({"scale": scale, **request})).experiments)
+
+    assert {"quads", "collapse"} & found("smoke", all=True) == {"quads"}
+    assert found("smoke", experiments=["collapse"]) == {"collapse"}
+    Path("experiments").mkdir(exist_ok=True)
+    for name in ("Smoke", "laptop"):
+        Path(f"experiments/for-{name}.yaml").write_text(f"question: Q\nscales: {name}\narms: {{a: {{}}}}")
+    assert {"for-Smoke", "for-laptop"} & found("smoke") == {"for-Smoke"}
+
+
 def test_a_device_overrides_the_scales(tmp_path, capsys):
     path = write(tmp_path, "{}")
     (tmp_path / "card.yaml").write_text("from: smoke\ndevice: cuda\n")

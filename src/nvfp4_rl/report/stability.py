@@ -86,7 +86,9 @@ class StabilityPanel:
             "Bars are 95% intervals, and an arrow is an end that lies beyond the levels tried.",
         ]
         if any(line.margin for line in self.lines.values()):
-            reading.append("On the right is the stability margin: each limit over the baseline's, which is shaded.")
+            reading.append(
+                "On the right is the stability margin: each limit over the baseline's, which is shaded."
+            )
             reading.append("It is bold, and its bar coloured, if its interval excludes 1.")
         return f"The {self.figure.x} at which half of the seeds collapse. {caption(self.scene, reading)}"
 
@@ -116,7 +118,8 @@ def range_text(effect: Effect | None, sign: str = "") -> str:
     if effect is None:
         return ""
     value, low, high = (
-        f"{x:.2f}" if sign and 0.1 <= x < 10 else number_text(x) for x in (effect.value, effect.low, effect.high)
+        f"{x:.2f}" if sign and 0.1 <= x < 10 else number_text(x)
+        for x in (effect.value, effect.low, effect.high)
     )
     if effect.high == math.inf:
         return f"above {sign}{low}" if effect.low else "no bound"

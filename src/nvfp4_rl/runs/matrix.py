@@ -12,7 +12,7 @@ from nvfp4_rl.runs.index import ArmIndex, ExperimentIndex
 from nvfp4_rl.runs.record import CURRENT, RunFolder
 from nvfp4_rl.runs.request import Request, available_cores
 from nvfp4_rl.spec.errors import InputError
-from nvfp4_rl.spec.experiment import Arm, Experiment, load_experiment, runs_by_default
+from nvfp4_rl.spec.experiment import Arm, Experiment, load_experiment, runs_unnamed
 from nvfp4_rl.spec.locations import find_experiment, listed_experiments
 from nvfp4_rl.spec.model import with_outliers
 from nvfp4_rl.spec.run import Run, digest_of
@@ -59,7 +59,7 @@ class Matrix:
 
     def __init__(self, request: Request, online: bool = False, checked: bool = True) -> None:
         self.request, self.folder, self.scale = request, request.folder, _scale(request)
-        self.files = {path.stem: path for path in _paths(request)}
+        self.files = {path.stem: path for path in _paths(request, self.scale)}
         self.experiments = {
             name: load_experiment(path, self.scale, checked) for name, path in self.files.items()
         }
@@ -205,10 +205,10 @@ def _scale(request: Request) -> Scale:
     return scale
 
 
-def _paths(request: Request) -> list[Path]:
+def _paths(request: Request, scale: Scale) -> list[Path]:
     paths = [find_experiment(reference) for reference in request.experiments]
     if request.all or not paths:
-        paths += [path for path in listed_experiments(request.all) if request.all or runs_by_default(path)]
+        paths += [path for path in listed_experiments(request.all) if runs_unnamed(path, scale, request.all)]
     if not paths:
         raise InputError("no file in experiments/ runs by default; name one, or pass --all")
     by_name: dict[str, Path] = {}

@@ -26,6 +26,7 @@ _KEYS = (
     "question",
     "baseline",
     "default",
+    "scales",
     "seeds",
     "first_seed",
     "recipes",
@@ -82,11 +83,13 @@ class Experiment:
         return _code_words(self.arms)
 
 
-def runs_by_default(path: Path) -> bool:
+def runs_unnamed(path: Path, scale: Scale, everything: bool) -> bool:
+    """Whether a command that names no experiment takes it. everything: `--all` was given."""
     section = read_yaml(path).fields(_KEYS)
     if not isinstance(default := unquoted(section.get("default", True)), bool):
         raise section.at("default").error(f"expected true or false, found {describe(section['default'])}")
-    return default
+    scales = _scale_names(section, scale)
+    return (default or everything) and (not scales or scale.name.lower() in scales)
 
 
 def load_experiment(path: Path, scale: Scale, checked: bool = True) -> Experiment:
@@ -140,6 +143,14 @@ def _seeds(section: Section, scale: Scale) -> int:
     for name in by_scale:
         _check_scale_name(name, by_scale.at(name), scale)
     return counts.get(scale.name.lower(), scale.machine.seeds)
+
+
+def _scale_names(section: Section, scale: Scale) -> list[str]:
+    given = section.get("scales", [])
+    names = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
+    for name in names:
+        _check_scale_name(name, section.at("scales"), scale)
+    return names
 
 
 def _check_scale_name(name: str, place: Place, scale: Scale) -> None:
@@ -272,10 +283,7 @@ def _claim(section: Section, arms: Mapping[str, Arm], baseline: str, scale: Scal
             section[key] = _arm_name(section, key, arms)
     section["metric"] = _column(section, "metric", arms)
     if "scales" in section:
-        names = section["scales"] if isinstance(section["scales"], list) else [section["scales"]]
-        section["scales"] = [str(name).lower() for name in names]
-        for name in section["scales"]:
-            _check_scale_name(name, section.at("scales"), scale)
+        section["scales"] = _scale_names(section, scale)
     return section.build(Claim, {"than": baseline})
 
 
