@@ -14,6 +14,7 @@ from nvfp4_rl.probe.spec import plan_probe
 from nvfp4_rl.probe.statistics import StudiedRange, studied_range
 from nvfp4_rl.probe.table import print_probe
 from nvfp4_rl.spec.locations import snakefile
+from tests.analysis.synthetic import Arm, write_experiment
 
 SMALL = "prompts: 4\nmax_tokens: 3\ncurve_prompts: 0\nlayer_prompts: 0\ngradient_batches: 0\n"
 
@@ -43,12 +44,18 @@ def test_a_failure_to_draw_loses_no_result(granite, tmp_path, monkeypatch):
 
 def test_the_table_places_each_gap_beside_the_tested_range(capsys):
     result = read_probe(PUBLISHED_PROBES / "laptop.json")
-    print_probe(result, StudiedRange(("laptop",), runs=9, diverged=1, lowest=0.01, highest=0.03, longest=7))
+    print_probe(result, StudiedRange(("laptop",), runs=9, fallen=1, lowest=0.01, highest=0.03, longest=7))
     printed = capsys.readouterr().out
     rows = {line.split()[0]: line for line in reversed(printed.splitlines()) if line.strip()}
     assert "below" in rows["bf16"] and "inside" in rows["quads"] and "above" in rows["nvfp4-rollout-only"]
     assert "safe" not in printed.lower()
-    assert studied_range().runs >= 42
+
+
+def test_the_tested_range_leaves_out_the_runs_that_collapsed(tmp_path):
+    write_experiment(tmp_path / "all" / "tiny", [Arm("a"), Arm("b", reward=-0.5, gap=50)])
+    write_experiment(tmp_path / "held" / "tiny", [Arm("a")])
+    whole, held = (studied_range(tmp_path / name) for name in ("all", "held"))
+    assert (whole.runs, whole.fallen, held.fallen) == (6, 3, 0) and whole.highest == held.highest
 
 
 @pytest.mark.parametrize("name", stored_probes())

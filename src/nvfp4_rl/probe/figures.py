@@ -93,7 +93,7 @@ def _gaps(result: ProbeResult, studied: StudiedRange | None) -> ProbePage:
             axes.axvspan(studied.lowest, studied.highest, **_BAND)
             axes.set_xlim(limits)
 
-    band = [_band_key("tested in training")] if studied else []
+    band = [_band_key("trained without a collapse")] if studied else []
     caption = f"Bars are 95% intervals over prompts. {range_text(studied)}"
     return ProbePage("gaps", "How large is each recipe's gap?", [draw], [*_key(series), *band], caption)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nvfp4_rl.analysis.contrast import Effect, Estimate
+from nvfp4_rl.analysis.metrics import has_collapsed
 from nvfp4_rl.analysis.table import load_results
 from nvfp4_rl.probe.result import Interval
 from nvfp4_rl.runs.publish import scales_in
@@ -37,11 +38,14 @@ def paired(values: Sequence[float], than: Sequence[float], as_ratio: bool = True
 
 @dataclass(frozen=True)
 class StudiedRange:
-    """lowest, highest: of the runs' mean gaps. longest: of their mean response lengths, in tokens."""
+    """fallen: the runs that collapsed or diverged. Their gaps can run away, so the rest is of the others alone.
+
+    lowest, highest: of their mean gaps. longest: of their mean response lengths, in tokens.
+    """
 
     scales: tuple[str, ...]
     runs: int
-    diverged: int
+    fallen: int
     lowest: float
     highest: float
     longest: float
@@ -55,24 +59,28 @@ def studied_range(published: Path = PUBLISHED) -> StudiedRange | None:
     if not frames:
         return None
     runs = pd.concat(frames.values())
+    held = runs[~runs["fell"]]
     return StudiedRange(
         scales=tuple(frames),
         runs=len(runs),
-        diverged=int((runs["status"] == "diverged").sum()),
-        lowest=float(runs["gap"].min()),
-        highest=float(runs["gap"].max()),
-        longest=float(runs["length"].max()),
+        fallen=len(runs) - len(held),
+        lowest=float(held["gap"].min()),
+        highest=float(held["gap"].max()),
+        longest=float(held["length"].max()),
     )
 
 
 def _runs(table: pd.DataFrame) -> pd.DataFrame:
     """A row for each run. One that several experiments share has the same values in each, and counts once."""
-    metrics = table.reindex(columns=["fresh_gap", "logprob_gap", "response_length", "reward"])
+    metrics = table.reindex(columns=["fresh_gap", "logprob_gap", "response_length", "reward", "eval_bf16"])
     metrics = metrics.replace([np.inf, -np.inf], np.nan)
     steps = table.assign(
         gap=metrics["fresh_gap"].fillna(metrics["logprob_gap"]),
         length=metrics["response_length"],
         reward=metrics["reward"],
+        score=metrics["eval_bf16"],
     )
-    runs = steps.groupby(["experiment", "arm", "seed", "status"])[["gap", "length", "reward"]].mean()
-    return runs.reset_index(["seed", "status"]).dropna(subset="gap").drop_duplicates()
+    by_run = steps.groupby(["experiment", "arm", "seed", "status"])
+    runs = by_run[["gap", "length", "reward"]].mean().assign(fell=by_run["score"].agg(has_collapsed))
+    runs = runs.reset_index(["seed", "status"]).dropna(subset="gap").drop_duplicates()
+    return runs.assign(fell=runs["fell"].astype(bool) | (runs["status"] == "diverged"))

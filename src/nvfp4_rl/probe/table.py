@@ -33,9 +33,9 @@ def range_text(studied: StudiedRange | None) -> str:
     if studied is None:
         return "No published training runs are installed, so there is no tested range to compare with."
     return (
-        f"Our {studied.runs} published training runs ({', '.join(studied.scales)}) had mean gaps from "
-        f"{number_text(studied.lowest)} to {number_text(studied.highest)}, with responses of up to "
-        f"{studied.longest:.0f} tokens on average, and {studied.diverged} diverged."
+        f"Of our {studied.runs} published training runs ({', '.join(studied.scales)}), {studied.fallen} collapsed "
+        f"or diverged. The others had mean gaps from {number_text(studied.lowest)} to "
+        f"{number_text(studied.highest)}, with responses of up to {studied.longest:.0f} tokens on average."
     )
 
 
