@@ -508,7 +508,7 @@ claims:
     <<: *ours
     evidence: {experiment: margins, claim: 2}
   21c:
-    says: Score centering lessens it, against no correction
+    says: Score centering lessens it, where there are no importance weights
     <<: *ours
     evidence: {experiment: margins, claim: 3}
   21d:
@@ -556,7 +556,7 @@ claims:
     <<: *ours
     evidence: {experiment: margins-experts, claim: 2}
   22c:
-    says: Score centering lessens it, against no correction
+    says: Score centering lessens it, where there are no importance weights
     <<: *ours
     evidence: {experiment: margins-experts, claim: 3}
   22d:

@@ -15,6 +15,7 @@ collapse, and which cure holds (@failure)? How do the recipes compare on pretrai
 mechanisms that the sources name, and not whether a large run collapses.
 
 #include "sections/recipes.typ"
+#include "sections/related.typ"
 #include "sections/method.typ"
 #include "sections/ablations.typ"
 #include "sections/failure.typ"

@@ -23,7 +23,7 @@ So at this rate a fix has little to win but that cost, and the gap (@five).
     ([Last layers], [gap, in BF16 over quantized], strong(effect("4b", "supported")), strong(effect("4bs", "supported"))),
     ([MXFP8], [mean gradient norm, dequantized over quantized], effect("5a", "inconclusive"), effect("5as", "inconclusive")),
   ),
-  caption: [The five ablations. Bold ratios differ from 1 after correction, and the others show no clear effect. The rest of this section is about the deep testbed, unless it names another model.],
+  caption: [The five ablations. Bold ratios differ from 1 after adjustment for multiple tests, and the others show no clear effect. The rest of this section is about the deep testbed, unless it names another model.],
 ) <five>
 
 #figure(
@@ -46,7 +46,7 @@ the first 100 steps by #effect("2f", "inconclusive"). SGD itself, at its own bes
 
 *Four-over-six* narrows the gap a little, and raises the sampled reward by #effect("3f", "supported"), though it changes the final pass\@1 as served by only #contrast("four-over-six", "both", "off", "eval_rollout", "unclear"). The activations account for the gap's change: on them alone it multiplies the gap by
 #contrast("four-over-six", "activations", "off", "logprob_gap", "lower"), and on the weights alone, which both sides share, by #contrast("four-over-six", "weights", "off", "logprob_gap", "unclear").
-It multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That last figure does not survive our correction for multiple tests.
+It multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That last figure does not survive our adjustment for multiple tests.
 
 *Shared experts and the last layers.* Keeping both in BF16 raises the sampled reward by #effect("4d", "supported"). That is a lower cost of serving, since
 in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbeds flatter this fix, which there spares one of a token's three experts, and by rounding up a quarter of the layers. Granite

@@ -7,6 +7,7 @@
 = The cures side by side
 
 #include "cure-table.typ"
+#include "recipe-table.typ"
 
 #include "shallow.typ"
 
@@ -67,7 +68,7 @@ high-precision pass. The 50% in @companion is against Transformer Engine's quant
 We reworded each of the sources' claims to be testable, and added our own. No comparison that the testbeds' experiments declared is left out. Under each statement stands its source (4BL is @bitter, and its companion @companion), whether that source
 measured it, and the figure that it gives. "gpu" is training on the shallow testbed, "study" on the deep one, and the "laptop" model is the shallow one's twin without outliers.
 
-A statement is _supported_ or _contradicted_ by a two-sided test at 5%, after Holm's correction within its experiment or probe. Otherwise it is _inconclusive_. "Matches" needs two one-sided tests against a margin, which is 0.02 for
+A statement is _supported_ or _contradicted_ by a two-sided test at 5%, after Holm's adjustment within its experiment or probe. Otherwise it is _inconclusive_. "Matches" needs two one-sided tests against a margin, which is 0.02 for
 a reward. A cure is _not testable here_ where the control shows no disease. So is a failure that a source saw at its own scale and our runs do not show: they cannot refute it. One seed gives _no verdict_.
 A ratio is marked ×, and a benchmark's figure is a median with no interval.
 

@@ -4,7 +4,7 @@
 #let fresh(name) = arm("collapse-fresh", name)
 Small models show the instabilities of large ones when they are pushed towards their own limit of learning rate @proxies. On the deep testbed, BF16 with Adam learns best at
 $1.3 times 10^(-4)$, and begins to collapse within 150 steps at $10^(-3)$. We train just below that, at $9 times 10^(-4)$, with nothing injected. We chose this rate from the search of @limits, and then ran it once, on fresh seeds.
-The sampler is in four bits _throughout_: in its attention's projections and its KV cache too. Untrained, it serves a pass\@1 of #num(fresh("sampler-alone").served_before), where BF16 serves #num(fresh("bf16").eval_before).
+The sampler is in four bits _throughout_: in its attention's projections and its KV cache too. Untrained, it serves a pass\@1 of #num(fresh("sampler-alone").served_before), where BF16 serves #num(fresh("bf16").eval_before). QUADS's residual covers those parts too, and lifts that to #num(fresh("quads").served_before).
 
 #figure(
   side-by-side(image("/figures/collapse-fresh/1.svg"), image("/figures/collapse-fresh/2.svg")),
@@ -15,9 +15,9 @@ The sampler is in four bits _throughout_: in its attention's projections and its
 #given(fresh("sampler-alone").collapsed > fresh("sampler-alone").seeds / 2 and ("bf16", "centering", "quads").all(name => fresh(name).collapsed == 0))
 *The sampler alone collapses in #fallen("collapse-fresh", "sampler-alone") seeds, and BF16 in none* (@collapse), although both have truncated importance weights. The model itself is damaged: in BF16 it ends at
 #num(fresh("sampler-alone").eval_bf16), where the BF16 runs end at #num(fresh("bf16").eval_bf16), a difference of #effect("15m", "supported"). *No seed collapses under QUADS, or under score centering* @centering in place of the importance weights.
-They raise the final pass\@1 in BF16 by #effect("15o", "supported") and #effect("15n", "supported"). But every arm ends below its start, so four bits only hasten a decline that the learning rate causes.
-Over 400 steps at $8.2 times 10^(-4)$ no arm that we tried is safe: the sampler alone collapses in #fallen("collapse", "sampler-alone") seeds, score centering in #fallen("collapse", "centering"), and BF16 in #fallen("collapse", "bf16").
+They raise the final pass\@1 in BF16 by #effect("15o", "supported") and #effect("15n", "supported"). Every arm declines at this rate, and the sampler alone ends close to the threshold of a collapse, so its score says more than its count.
+Over 400 steps at $8.2 times 10^(-4)$ no arm that we tried is safe: the sampler alone collapses in #fallen("collapse", "sampler-alone") seeds, score centering in #fallen("collapse", "centering"), and BF16 in #fallen("collapse", "bf16"). QUADS did not run that long, and the full recipe is in neither experiment.
 
 #let bare = arm("margins", "uncorrected-learning_rate=0.001")
-That decline is mostly gradual, with a steady gap. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against
+The decline is mostly gradual, with a steady gap. Score centering does not narrow that gap, which averages #num(fresh("centering").logprob_gap) with it and #num(fresh("sampler-alone").logprob_gap) without. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against
 #num(arm("margins", "sampler-alone-learning_rate=0.001").final_gap) with them, and pass\@1 at #fixed(bare.eval_bf16, 2).

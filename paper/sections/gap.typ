@@ -30,7 +30,8 @@ QUADS barely feels drift, so the lines cross (@drift), and where they do depends
 #crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed. So at #percent(granite.drift, digits: 1) the order there is the reverse of Granite's: the full recipe has
 #num(drifted("nvfp4-full", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).
 
-#include "recipe-table.typ"
+*A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of
+symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric gap is #effect("20f", "supported") times QUADS's. @recipes sets the recipes side by side. Of those with 4-bit activations, MoeResQ has the narrowest gap.
 
 #let smollm(name) = arm("real-weights", name)
 *Training a pretrained model.* We trained SmolLM2 for #facts.experiments.real-weights.steps steps on the calculations in GSM8K's solutions, with #smollm("bf16").seeds seeds at a sound learning rate. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to

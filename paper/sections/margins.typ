@@ -2,8 +2,9 @@
 #import "../layout.typ": *
 
 An arm's _limit_ is the learning rate at which half of its seeds collapse within 150 steps, and its _stability margin_ is that limit over BF16's. Every arm got the same search, fixed beforehand. It starts at $10^(-3)$, or 0.25 for SGD,
-and moves by a factor of about 1.25 until it has crossed the limit, three times at most. We fit a logistic curve in the logarithm of the rate, and give profile-likelihood intervals, which are not corrected for the number of arms.
-So coarse a grid makes the intervals more telling than their centres. @cure-table describes the cures, and gives what each learned and cost.
+and moves by a factor of about 1.25 until at least half of the seeds collapse at one rate and fewer at the next lower, three times at most. We fit each arm a logistic curve in the logarithm of the rate, with profile-likelihood intervals that are not adjusted for the number of arms.
+Most limits rest on two rates, so read the intervals and not their centres. Where all seeds hold at one rate and collapse at the next, the centre is just the middle. Equal counts give equal intervals.
+@cure-table gives each cure's base recipe, what it learned, and its cost.
 
 #let panel(title, figure) = stack(spacing: 0.3em, text(size: 8.5pt, weight: "bold", title), figure)
 #figure(
@@ -17,20 +18,18 @@ So coarse a grid makes the intervals more telling than their centres. @cure-tabl
   ),
   placement: auto,
   caption: [Limits on the deep testbed, with 95% intervals. BF16's is shaded. The margin stands on the right, and is bold and coloured where its interval excludes 1. A rate has
-    #facts.experiments.margins.planned_seeds seeds in the upper panels, and #facts.experiments.margins-ablations.planned_seeds in the lower ones, where only the experts are quantized. An arrow is an end beyond the rates tried.],
+    #facts.experiments.margins.planned_seeds seeds in the upper panels, and #facts.experiments.margins-ablations.planned_seeds in the lower ones, where only the experts are quantized. An arrow is an end beyond the rates tried. Symmetric arms have the dequantized backward pass. QeRL trains only adapters, under a W4A16 sampler, so its rates do not compare.],
 ) <margins>
 
 #let differing(experiment) = margins(experiment).pairs().filter(((_, it)) => it.side != 0).map(((name, _)) => name)
 #given(differing("margins-ablations") == () and differing("margins-experts") == ("QeRL",) and differing("margins") == ("No importance weights", "Symmetric", "QeRL"))
 *With only the experts in four bits, there is little to cure* (@margins). Under Adam, symmetric W4A4 with no fix has a margin of #margin("margins-ablations", "Naive backward", "unclear"), and no arm of the five ablations differs from BF16.
-Under SGD four bits even hold longer than BF16, which we did not expect and cannot explain. The margin is #margin("margins-sgd", "Naive backward", "higher") with the naive backward pass, and #margin("margins-sgd", "Dequantized backward", "higher") with the dequantized one, which the source found less stable.
+Under SGD a collapse is abrupt, and often temporary, so our evaluations may miss some. There the naive backward pass even outlasts BF16, with a margin of #margin("margins-sgd", "Naive backward", "higher"), which we cannot explain.
+The source found the dequantized pass less stable. Its collapses rise so slowly with the rate that we cannot place its limit, or tell it from the naive one's.
 
-*In four bits throughout, the correction matters most.* With none, the sampler alone has a margin of #margin("margins", "No importance weights", "lower"). Truncated importance weights make that #margin("margins", "Sampler alone", "unclear"), and score centering
-#margin("margins", "Score centering", "unclear"). Symmetric W4A4 falls short of BF16 too, at #margin("margins", "Symmetric", "lower"). With a residual, both a symmetric trainer and QUADS's reach #margin("margins", "QUADS", "unclear")#given(margins("margins").QUADS == margins("margins").at("Symmetric + residual")), so it is the residual that seems to help, and not the asymmetry.
-But the cures' intervals overlap, and we cannot rank the W4A4 ones. Of #facts.answers.keys().filter(key => key.starts-with("21")).len() comparisons of their final weights at $10^(-3)$, only score centering's gain over no correction survives our correction for multiple tests: #effect("21c", "supported").
+#let at-limit(name) = ("margins", name + "-learning_rate=0.001")
+*In four bits throughout, two arms fall short of BF16.* The sampler alone without importance weights has a margin of #margin("margins", "No importance weights", "lower"), and symmetric W4A4 of #margin("margins", "Symmetric", "lower").
+The other W4A4 arms' intervals overlap, so we cannot rank them. Their counts at $10^(-3)$ only suggest that the residual matters more than the asymmetry. BF16 collapses there in #fallen(..at-limit("bf16")) seeds. With a residual, QUADS does in #fallen(..at-limit("quads")) and a symmetric trainer in #fallen(..at-limit("residual")).
+Without one, they do in #fallen(..at-limit("asymmetric")) and #fallen(..at-limit("symmetric")). The full recipe collapses in #fallen(..at-limit("full")), and in #fallen(..at-limit("exact")) in exact mode, where its gap is #num(arm(..at-limit("exact")).logprob_gap).
+Of #facts.answers.keys().filter(key => key.starts-with("21")).len() comparisons of final pass\@1 at that rate, one survives our adjustment for multiple tests: without importance weights, score centering gains #effect("21c", "supported").
 #given(facts.answers.pairs().filter(((key, it)) => key.starts-with("21") and it.verdict != "inconclusive").len() == 1)
-QeRL never collapsed, but it trains small adapters under a W4A16 sampler, so its learning rates do not compare.
-
-#let at-limit(name) = arm("margins", name + "-learning_rate=0.001")
-*A cure need not narrow the gap.* Score centering keeps a gap of #num(at-limit("centering").logprob_gap), and ends at a pass\@1 of #num(at-limit("centering").eval_bf16). With engines that compute the same bits, the full recipe
-has a gap of #num(at-limit("exact").logprob_gap), and ends at #num(at-limit("exact").eval_bf16).

@@ -37,4 +37,4 @@ which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
 norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs, but before the deep one's that we report. A _spike_ is a gradient norm above three times the median of the 20
 before it, or of at least 5 early in a run. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
-comparison in the text that it does not list was chosen afterwards, and is not corrected for multiple tests.
+comparison in the text that it does not list was chosen afterwards, and is not adjusted for multiple tests.

@@ -26,10 +26,6 @@
       ..models.map(model => named(model.recipes, name)).map(it => (cell(it.error), cell(it.drifted.gap))),
     )),
   ),
-  placement: auto,
-  caption: [Means over #models.first().entropy.len() prompts, with one standard error. The error is the sampler's distance from BF16, and the gap its distance from its own trainer, under
+  caption: [The recipes on the pretrained models, without training: means over #models.first().entropy.len() prompts, with one standard error. The error is the sampler's distance from BF16, and the gap its distance from its own trainer, under
     a drift of #percent(models.first().drift, digits: 1). The text's gaps come from another probe of Granite, with #probe("granite").entropy.len() prompts.],
 ) <recipes>
-
-*A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of
-symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric gap is #effect("20f", "supported") times QUADS's. @recipes sets the recipes side by side. Of those with 4-bit activations, MoeResQ has the narrowest gap.
