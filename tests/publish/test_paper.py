@@ -123,5 +123,5 @@ def test_the_manual_gives_the_computed_margins():
     names, manual = ["margins", "margins-experts"], (ROOT / "docs/cures.md").read_text()
     table = load_results(PUBLISHED / "study", names)
     (throughout,), (experts,) = (margin_tables(select(table, name)) for name in names)
-    for (arm, _, first), (_, _, second) in zip(throughout[2:], experts[2:], strict=True):
+    for (arm, first, _), (_, second, _) in zip(throughout[2:], experts[2:], strict=True):
         assert f"| {arm} | {first} | {second} |" in manual.replace("**", "")

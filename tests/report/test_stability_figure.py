@@ -31,5 +31,5 @@ def test_each_line_gets_its_margin_or_a_bound_on_it(tmp_path):
 def test_the_terminal_and_the_page_list_the_margins(tmp_path, capsys):
     write_sweep(tmp_path, {"bf16": 4, "<fp4>": 1})
     print_results(tmp_path, [])
-    assert re.search(r"<fp4> +1\.4\d \[.*\] +x0\.25 \[", capsys.readouterr().out)
+    assert re.search(r"<fp4> +x0\.25 \[.*\] +1\.4\d \[", capsys.readouterr().out)
     assert re.search(r"&lt;fp4&gt;</th>.*>x0\.25 \[", page_html(tmp_path, read_fit(published_fit())))

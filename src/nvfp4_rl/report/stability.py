@@ -128,10 +128,10 @@ def range_text(effect: Effect | None, sign: str = "") -> str:
     return f"{sign}{low} to {sign}{high}" if math.isnan(effect.value) else f"{sign}{value} [{low}, {high}]"
 
 
-def margin_tables(results: ExperimentResults) -> list[list[tuple[str, ...]]]:
+def margin_tables(results: ExperimentResults) -> list[list[tuple[str, str, str]]]:
     """The experiment's figures of collapses as text. Each table's first row is its header."""
     return [
-        [("arm", f"limit of {axis}", "margin")]
-        + [(one_line(name), range_text(x.limit), range_text(x.margin, "x")) for name, x in lines.items()]
+        [("arm", "margin", f"limit of {axis}")]
+        + [(one_line(name), range_text(x.margin, "x"), range_text(x.limit)) for name, x in lines.items()]
         for axis, lines in declared_stabilities(results).items()
     ]
