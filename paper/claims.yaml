@@ -378,12 +378,13 @@ claims:
     says: So does QUADS
     <<: *ours
     evidence: {experiment: real-weights, claim: 4}
-  15m:
+  15m: {<<: *ours, says: So does score centering, evidence: {experiment: real-weights, claim: 6}}
+  15n:
     says: Just below BF16's limit, on fresh seeds, a sampler in four bits throughout trains worse weights than BF16
     <<: *ours
     evidence: {experiment: collapse-fresh, claim: 1}
-  15n: {<<: *ours, says: Score centering lessens that damage, evidence: {experiment: collapse-fresh, claim: 2}}
-  15o: {<<: *ours, says: So does QUADS, evidence: {experiment: collapse-fresh, claim: 3}}
+  15o: {<<: *ours, says: Score centering lessens that damage, evidence: {experiment: collapse-fresh, claim: 2}}
+  15p: {<<: *ours, says: So does QUADS, evidence: {experiment: collapse-fresh, claim: 3}}
   16a:
     says: A trainer with quantized weights cancels part of the gap
     <<: *quads
@@ -623,3 +624,19 @@ claims:
     says: The dequantized backward pass then trains worse weights than the naive one
     <<: *ours
     evidence: {experiment: margins-sgd, claim: 2}
+  25a:
+    says: Near BF16's limit, the sampler alone trains a worse pretrained model than BF16
+    <<: *ours
+    evidence: {experiment: real-weights-limit, claim: 1}
+  25b:
+    says: The full recipe lessens that damage
+    <<: *ours
+    evidence: {experiment: real-weights-limit, claim: 2}
+  25c:
+    says: So does QUADS
+    <<: *ours
+    evidence: {experiment: real-weights-limit, claim: 3}
+  25d:
+    says: So does score centering
+    <<: *ours
+    evidence: {experiment: real-weights-limit, claim: 4}

@@ -1,5 +1,5 @@
 #import "../facts.typ": *
-#given(("3b", "4a", "4b", "15m", "15n", "15o").all(key => facts.answers.at(key).verdict == "supported"))
+#given(("3b", "4a", "4b", "15n", "15o", "15p").all(key => facts.answers.at(key).verdict == "supported"))
 #let ends(name) = num(arm("collapse-fresh", name).eval_bf16)
 Reinforcement learning in the 4-bit format NVFP4 is reported to collapse, and the published cures disagree. One quantizes the sampler and the trainer alike, with three fixes. Another, QUADS, keeps the trainer's activations in BF16 and corrects the sampler's.
 We emulate the format bit for bit, train two mixtures of experts of under 2M parameters and a pretrained model of 135M, and probe one of #num(probe("granite").parameters / 1e9)B.

@@ -10,7 +10,7 @@
   [between #power(ours.at(at - 1).drift) and #power(ours.at(at).drift)]
 }
 
-= The gap on pretrained models <gap>
+= Pretrained models <gap>
 
 *Symmetry needs identical engines.* In our _exact mode_, no sum depends on the batch or the KV cache. The full recipe's sampler and trainer then give every token
 the same log-probability, throughout training on the shallow testbed.#given(arm("exact", "exact").largest_gap == 0) From there we inject drift, by flipping the last bit of a share
@@ -35,6 +35,11 @@ symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric ga
 
 #let smollm(name) = arm("real-weights", name)
 *Training a pretrained model.* We trained SmolLM2 for #facts.experiments.real-weights.steps steps on the calculations in GSM8K's solutions, with #smollm("bf16").seeds seeds at a sound learning rate. BF16 raises pass\@1 from #num(smollm("bf16").eval_before) to
-#num(smollm("bf16").eval_bf16). As served, the order is the shallow testbed's. The sampler alone differs from BF16 by #effect("15i", "supported"). The full recipe leads it by #effect("15k", "supported"), and QUADS by #effect("15l", "supported").
+#num(smollm("bf16").eval_bf16). As served, the order is the shallow testbed's. The sampler alone differs from BF16 by #effect("15i", "supported"). The full recipe leads it by #effect("15k", "supported"), QUADS by #effect("15l", "supported"), and score centering by #effect("15m", "inconclusive").
 But that is a cost of serving. Evaluated in BF16, the sampler alone reaches #num(smollm("sampler-alone").eval_bf16), the full recipe #num(smollm("nvfp4-full").eval_bf16) and QUADS #num(smollm("quads").eval_bf16).
 Under our engines' own drift, QUADS has #effect("20g", "supported") times the full recipe's gap. One seed of BF16 and of the full recipe was known before we made these claims.
+
+#let near(name) = num(arm("real-weights-limit", name).eval_bf16)
+#given(("25a", "25b", "25c", "25d").all(key => facts.answers.at(key).verdict == "inconclusive"))
+We also trained for #facts.experiments.real-weights-limit.steps steps at 4.5 times that rate, where BF16 no longer learns. From #num(arm("real-weights-limit", "bf16").eval_before), pass\@1 in BF16 goes to #near("bf16") for BF16, #near("quads") for QUADS, #near("nvfp4-full") for the full recipe, #near("centering") for score centering
+and #near("sampler-alone") for the sampler alone, which collapses in #fallen("real-weights-limit", "sampler-alone") seeds. So the sampler alone is last here too, but three seeds decide nothing: it differs from BF16 by #effect("25a", "inconclusive").
