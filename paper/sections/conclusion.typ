@@ -28,7 +28,7 @@
   The testbeds have one kind of task, and its held-out pairs also occur inside training responses, so pass\@1 is no test of generalisation.
 - *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
 - *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.
-- *Stability.* With Adam and current weights, our collapses need six times the best learning rate or more, which harms BF16 too. The sources' come at their usual rates, and may have another cause.
+- *Stability.* With Adam and current weights, the deep testbed's collapses need six times the best learning rate or more, which harms BF16 too. The sources' come at their usual rates, and may have another cause.
   We did not train in four bits throughout at the best rate. A limit holds for 150 steps of one model, and falls as runs grow longer. No cure was tuned.
 - *Emulation.* Nothing ran on Blackwell, so we do not test the sources' claims about speed there. Nor do we track the KL to a reference model.
 - *Our reading.* We read half of @bitter in an abridged translation, and only summaries of @quads. Our residual may not be theirs.
