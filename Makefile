@@ -21,6 +21,7 @@ SHOWN_study := index.html figures/collapse-fresh.png figures/shared-experts.png
 PROBE_FIGURES := $(patsubst %,results/published/probes/%-gaps.png,granite laptop)
 
 published: $(VENV)/installed
+	@touch results/published/paper.pdf  # the pages link to it only if it is there, and are built beside it
 	@$(MAKE) --no-print-directory --jobs 3 published-gpu published-paper published-study published-laptop published-smollm
 
 # The other scales borrow the gpu scale's simulator, so they wait for it.
