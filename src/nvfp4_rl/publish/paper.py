@@ -99,9 +99,10 @@ def draw(name: str, published: Published) -> Figure:
 
 def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
     experiments = published.experiments
+    described = {results: _experiment(results) for results in dict.fromkeys(experiments.values())}
     runs = {
         (results.index.scale, arm.runs[run.seed]): run
-        for results in experiments.values()
+        for results in described
         for arm in results.arms
         for run in results.results_of(arm.name)
     }
@@ -109,7 +110,7 @@ def facts(published: Published, answers: Sequence[Answer]) -> dict[str, Any]:
         "runs_at": Counter(scale for scale, _ in runs),
         "diverged": sum(run.status == "diverged" for run in runs.values()),
         "answers": {answer.claim.key: _answer(answer) for answer in answers},
-        "experiments": {name: _experiment(results) for name, results in experiments.items()},
+        "experiments": {name: described[results] for name, results in experiments.items()},
         "files": published.files,
     }
 

@@ -37,6 +37,10 @@ class StabilityPanel:
         return stabilities(self.scene.results, self.figure)
 
     @property
+    def _has_margins(self) -> bool:
+        return any(line.margin for line in self.lines.values())
+
+    @property
     def height_ems(self) -> float:
         return _AXIS_EMS + _ROW_EMS * sum(len(_row_label(name).splitlines()) for name in self.lines)
 
@@ -50,12 +54,11 @@ class StabilityPanel:
         levels = sorted({level for line in self.lines.values() for level in line.counts})
         room = max(levels[-1] / levels[0], 2) ** _BEYOND
         left, right = levels[0] / room, levels[-1] * room
-        has_margins = any(line.margin for line in self.lines.values())
         for row, line in enumerate(self.lines.values()):
             limit, colour = line.limit, _SIDE_COLOURS[line.side]
             ends = [min(max(end, left), right) for end in (limit.low, limit.high)]
             axes.plot(ends, [row, row], color=colour, solid_capstyle="butt")
-            if has_margins and not line.margin:
+            if self._has_margins and not line.margin:
                 axes.axvspan(ends[0], ends[1], color=NEUTRAL, alpha=0.12, linewidth=0)
             marks = (
                 ("<", left, limit.low < left),
@@ -85,7 +88,7 @@ class StabilityPanel:
             f"A run has collapsed if {COLLAPSE}, or if it diverged.",
             "Bars are 95% intervals, and an arrow is an end that lies beyond the levels tried.",
         ]
-        if any(line.margin for line in self.lines.values()):
+        if self._has_margins:
             reading.append(
                 "On the right is the stability margin: each limit over the baseline's, which is shaded."
             )
