@@ -1,5 +1,5 @@
 # The claims are the order that the small model gave: the sampler alone comes last.
-# Score centering was added later. In `margins`, no W4A4 cure is clearly better, and each of its rivals costs more.
+# Score centering was added later. In `margins`, no W4A4 cure is clearly better, and those that collapse as seldom cost more.
 question: Do the recipes keep their order on a pretrained model?
 default: false
 scales: [smollm]

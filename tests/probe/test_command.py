@@ -49,6 +49,7 @@ def test_the_table_places_each_gap_beside_the_tested_range(capsys):
     rows = {line.split()[0]: line for line in reversed(printed.splitlines()) if line.strip()}
     assert "below" in rows["bf16"] and "inside" in rows["quads"] and "above" in rows["nvfp4-rollout-only"]
     assert "safe" not in printed.lower()
+    assert studied_range().runs >= 42
 
 
 def test_the_tested_range_leaves_out_the_runs_that_collapsed(tmp_path):

@@ -90,6 +90,7 @@ README_QUOTES = {
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
     "3b": ("supported", "Yes, but only by {size:.1%}"),
     "3bs": ("inconclusive", "with no clear effect on our other small models"),
+    "21d": ("inconclusive", "`nvfp4-full` was not shown to help near that rate"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
     "4b": ("supported", "and the last layers by {size:.0%}"),
     "5a": ("inconclusive", "the gradient norm changes by {low:+.1%} to {high:+.1%}"),
