@@ -640,3 +640,83 @@ claims:
     says: So does score centering
     <<: *ours
     evidence: {experiment: real-weights-limit, claim: 4}
+  26a:
+    says: Just below BF16's limit, on 20 more seeds, a sampler in four bits throughout trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 1}
+  26b:
+    says: Truncated importance weights lessen the damage
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 2}
+  26c:
+    says: Score centering does better in their place
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 3}
+  26d:
+    says: Score centering adds to them
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 4}
+  26e:
+    says: QUADS does better than the sampler alone
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 5}
+  26f:
+    says: The full recipe does better than the sampler alone
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 6}
+  26g:
+    says: QUADS does better than the full recipe
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 7}
+  26h:
+    says: A trainer with BF16 activations does better than a symmetric one
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 8}
+  26i:
+    says: It still does with the residual in both
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 9}
+  26j:
+    says: The residual helps the trainer with BF16 activations
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 10}
+  26k:
+    says: The residual helps a symmetric trainer
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 11}
+  26l:
+    says: Exact engines help the full recipe
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 12}
+  26m:
+    says: FourSight helps a symmetric trainer
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 13}
+  26n:
+    says: TRIAGE helps it
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 14}
+  26o:
+    says: TRACE helps it
+    <<: *ours
+    evidence: {experiment: head-to-head, claim: 15}
+  27a:
+    says: At BF16's best learning rate, a sampler in four bits throughout trains worse weights than BF16
+    <<: *ours
+    evidence: {experiment: throughout, claim: 1}
+  27b:
+    says: Truncated importance weights lessen the damage
+    <<: *ours
+    evidence: {experiment: throughout, claim: 2}
+  27c:
+    says: Score centering does better in their place
+    <<: *ours
+    evidence: {experiment: throughout, claim: 3}
+  27d:
+    says: QUADS trains better weights than the full recipe
+    <<: *ours
+    evidence: {experiment: throughout, claim: 4}
+  27e:
+    says: QUADS serves a higher pass@1 than the full recipe
+    <<: *ours
+    evidence: {experiment: throughout, claim: 5}

@@ -25,6 +25,12 @@ arms:
     importance_sampling: off
     score_centering: true
     sweep: {sync_every: [8, 16]}
+  centering-weighted:
+    <<: *short
+    label: Centering + weights
+    recipe: sampler-alone
+    score_centering: true
+    sweep: {sync_every: [16]}
   quads:
     <<: *short
     label: QUADS

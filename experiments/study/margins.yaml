@@ -72,6 +72,17 @@ arms:
     recipe: {from: symmetric, bf16_channels: 8}  # its source keeps 64 of 2,048
     sequence_filter: true
     sweep: {learning_rate: [1e-3, 1.25e-3]}
+  filter:
+    <<: *short
+    label: FourSight's filter
+    recipe: symmetric
+    sequence_filter: true
+    sweep: {learning_rate: [1e-3]}
+  channels:
+    <<: *short
+    label: FourSight's channels
+    recipe: {from: symmetric, bf16_channels: 8}
+    sweep: {learning_rate: [1e-3]}
   triage:
     <<: *short
     label: TRIAGE
