@@ -641,7 +641,7 @@ claims:
     <<: *ours
     evidence: {experiment: real-weights-limit, claim: 4}
   26a:
-    says: Just below BF16's limit, on 20 more seeds, a sampler in four bits throughout trains worse weights than BF16
+    says: Just below BF16's limit, on 16 more seeds, a sampler in four bits throughout trains worse weights than BF16
     <<: *ours
     evidence: {experiment: head-to-head, claim: 1}
   26b:

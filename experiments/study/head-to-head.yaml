@@ -1,9 +1,9 @@
-# The searches of `margins` have too few seeds to rank the cures. This gives each 20 that no other experiment uses,
+# The searches of `margins` have too few seeds to rank the cures. This gives each 16 that no other experiment uses,
 # at the rate of `collapse-fresh`, whose three claims it therefore tests again.
 question: Just below BF16's limit, and with attention and the KV cache in four bits too, which cures train better weights?
 default: false
 scales: [study]
-seeds: {study: 20}
+seeds: {study: 16}
 first_seed: 300
 recipes:
   sampler-alone: {from: nvfp4-rollout-only, parts: &parts [experts, attention, kv_cache]}
