@@ -1,6 +1,7 @@
 """Exact mode, the two dials and routing replay, in GRPO steps through verl."""
 
 from dataclasses import replace
+from statistics import median
 from unittest.mock import patch
 
 import pytest
@@ -153,8 +154,8 @@ def test_the_compared_update_is_the_optimizers_own_without_momentum(smoke_run, o
     )
 
 
-def test_a_scales_same_batch_measures_both_ends_and_changes_nothing_else(smoke_run):
-    plain = smoke_run("nvfp4-baseline", optimizer="sgd", grad_clip=1e6)
+def test_a_scales_same_batch_measures_both_ends_and_changes_nothing_else(smoke_run, each_device):
+    plain = smoke_run("nvfp4-baseline", each_device, optimizer="sgd", grad_clip=1e6, drift=0.01)
     compared = replace(plain, same_batch=True)
     before, after = ([job.step(step) for step in (1, 2, 3)] for job in map(job_of, (plain, compared)))
     assert compared.digest == plain.digest
@@ -162,6 +163,23 @@ def test_a_scales_same_batch_measures_both_ends_and_changes_nothing_else(smoke_r
     for old, new in zip(before, after, strict=True):
         assert {key for key in old if old[key] != new[key]} == {"step_seconds"}
     assert after[0]["update_error"] == pytest.approx(after[0]["gradient_error"])
+
+
+def test_a_scales_same_batch_gives_the_median_of_several_batches_that_arms_share(smoke_run):
+    def compared(recipe):
+        calls, compare = [], SameBatch.compare
+
+        def noted(check, batch):
+            calls.append((batch["sequences"].tolist(), compare(check, batch)))
+            return calls[-1][1]
+
+        with patch.object(SameBatch, "compare", noted):
+            row = job_of(replace(smoke_run(recipe), same_batch=True)).step(1)
+        assert row["gradient_error"] == median(found["gradient_error"] for _, found in calls)
+        return [str(tokens) for tokens, _ in calls]
+
+    naive, dequantized = compared("nvfp4-baseline"), compared("nvfp4-dequantized")
+    assert naive == dequantized and len(set(naive)) == len(naive) > 1
 
 
 def test_the_logit_error_is_that_of_the_two_models_on_the_sampled_tokens(smoke_run):

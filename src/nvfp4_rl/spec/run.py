@@ -18,6 +18,8 @@ from nvfp4_rl.spec.settings import Settings
 from nvfp4_rl.spec.sites import Site
 from nvfp4_rl.spec.sources import Code
 
+_BATCHES_AT_AN_END = 5
+
 
 def digest_of(data: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
@@ -68,13 +70,13 @@ class Run:
         begun = [stage.recipe for stage in self.settings.schedule if stage.from_step <= step]
         return begun[-1] if begun else self.recipe
 
-    def compares_at(self, step: int) -> bool:
-        """Whether that step is set beside BF16's on the same batch."""
+    def batches_compared(self, step: int) -> int:
+        """How many batches that step sets beside BF16's, its own first."""
         settings = self.settings
         if every := settings.check_gradient_every:
-            return step % every == 0
+            return int(step % every == 0)
         at_an_end = self.same_batch and step in (1, settings.steps)
-        return at_an_end and not settings.beyond_plain_gradient(self.recipe)
+        return _BATCHES_AT_AN_END if at_an_end and not settings.beyond_plain_gradient(self.recipe) else 0
 
     def config(self) -> dict[str, Any]:
         """What the record stores: the same, with the model's name and with the defaults written out."""

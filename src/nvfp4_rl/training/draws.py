@@ -2,7 +2,7 @@
 
 import numpy as np
 
-ORDER, NOISE, GLOBAL, EVALUATION = range(4)  # independent streams of random numbers
+ORDER, NOISE, GLOBAL, EVALUATION, SPARE = range(5)  # independent streams of random numbers
 
 
 def seed_of(*parts: int) -> int:

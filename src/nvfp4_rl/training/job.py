@@ -16,7 +16,7 @@ import math
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -46,11 +46,11 @@ from nvfp4_rl.spec.run import Run
 from nvfp4_rl.tasks.task import Prompt, Task
 from nvfp4_rl.training import checkpoint, padded, platform
 from nvfp4_rl.training.config import verl_config
-from nvfp4_rl.training.draws import EVALUATION, GLOBAL, NOISE, PromptOrder, seed_of
+from nvfp4_rl.training.draws import EVALUATION, GLOBAL, NOISE, SPARE, PromptOrder, seed_of
 from nvfp4_rl.training.losses import OwnLoss, ScoringLoss, importance
 from nvfp4_rl.training.memory import fitting_micro_batch
 from nvfp4_rl.training.metrics import Columns, TrainerRoutes, gap, mismatch, negative_gap
-from nvfp4_rl.training.same_batch import SameBatch
+from nvfp4_rl.training.same_batch import SameBatch, medians
 
 EVALUATION_BATCHES = 8  # evaluation decodes this many training batches at once
 
@@ -96,12 +96,9 @@ class Job:
         torch.manual_seed(seed_of(GLOBAL, self.run.seed, step))  # for dropout, drift and stochastic rounding
         if self.syncs_before(step):
             self.sync(step)
+        spare = self._compare_spare_batches(step)
         prompts = self.prompts(step)
-        samples = self.settings.samples_per_prompt
-        rollout, rewards = self.sample(self.sampler, prompts, samples, seed_of(NOISE, self.run.seed, step))
-        batch = padded.make_batch([prompt.tokens for prompt in prompts], rollout)
-        if self.settings.routing_replay and rollout.routes is not None:
-            batch["routes"] = rollout.routes
+        batch, rollout, rewards = self._draw(prompts, seed_of(NOISE, self.run.seed, step))
         self.engine.records = rollout.records
         fresh = self._fresh_log_probs(step, prompts, rollout) if self.settings.sync_every > 1 else None
         if at_once := self._scores_in_update(step):
@@ -119,7 +116,8 @@ class Job:
             batch = self.weigh(batch, log_probs, rollout, rewards)
             seen = self._own_loss.batch = self._as_users_see_it(batch, rollout, rewards)
             metrics |= negative_gap(log_probs, rollout.log_probs, batch["advantages"])
-            metrics |= self._compare_with_bf16(step, batch)
+            if self._compared(step):
+                metrics |= medians([self._compare_with_bf16(batch), *spare])
             self._measure(seen)
             metrics["grad_norm"] = grad_norm if at_once else self.update(batch)
         self.engine.records = self.engine.installation.padding.given = self._own_loss.batch = None
@@ -264,9 +262,8 @@ class Job:
     def _measure(self, batch: Batch) -> None:
         """A metric that draws random numbers, or calls the model, leaves the run's as they were, and its hooks."""
         states = [dict(hook.state) for hook in self.hooks]
-        devices = [self.sampler.device] if self.run.device == "cuda" else []
         for name, metric in self._metrics:
-            with torch.no_grad(), torch.random.fork_rng(devices), self.engine.plain_parameters():
+            with torch.no_grad(), self._own_randomness(), self.engine.plain_parameters():
                 self._columns.add_from(metric, name, batch)
         for hook, state in zip(self.hooks, states, strict=True):
             hook.state = state
@@ -308,18 +305,40 @@ class Job:
         settings, config = self.settings, config_of(self.engine.module).get_text_config(decoder=True)
         noisy = any(x for name, x in vars(config).items() if re.search("drop|jitter|noise", name))
         overridden = any(".optim." not in key for key in settings.verl)
-        waits = settings.loss_reads_whole_batch or self._metrics or self._compares(step)
+        waits = settings.loss_reads_whole_batch or self._metrics or self._compared(step)
         # A replayed model keeps the activations of its scoring pass by itself.
         return not (noisy or overridden or waits or settings.updates_per_batch > 1 or self.engine.replayed)
 
-    def _compares(self, step: int) -> bool:
-        return self.run.compares_at(step) and self.engine.installation.quantizes
+    def _compared(self, step: int) -> int:
+        return self.run.batches_compared(step) if self.engine.installation.quantizes else 0
 
-    def _compare_with_bf16(self, step: int, batch: Any) -> dict[str, float]:
-        if not self._compares(step):
-            return {}
+    def _compare_with_bf16(self, batch: Any) -> dict[str, float]:
         self._same_batch = self._same_batch or SameBatch(replace(self.run, recipe=self.recipe), self.engine)
         return self._same_batch.compare(self._request(batch, calculate_entropy=False, own_loss=True))
+
+    def _compare_spare_batches(self, step: int) -> list[dict[str, float]]:
+        """Those besides the step's own. They come first, so that the engines are left as its own leaves them."""
+        found, columns, self._columns = [], self._columns, Columns()
+        for number in range(1, self._compared(step)):
+            seed = seed_of(SPARE, self.run.seed, step, number)
+            indices = PromptOrder(seed, len(self.task.train)).for_step(1, self.settings.prompts_per_step)
+            with self._own_randomness():
+                batch, rollout, rewards = self._draw([self.task.train[index] for index in indices], seed)
+                found.append(
+                    self._compare_with_bf16(self.weigh(batch, self.score(batch)[0], rollout, rewards))
+                )
+        self._columns = columns
+        return found
+
+    def _own_randomness(self) -> AbstractContextManager[None]:
+        return torch.random.fork_rng([self.sampler.device] if self.run.device == "cuda" else [])
+
+    def _draw(self, prompts: Sequence[Prompt], seed: int) -> tuple[Any, Rollout, Tensor]:
+        rollout, rewards = self.sample(self.sampler, prompts, self.settings.samples_per_prompt, seed)
+        batch = padded.make_batch([prompt.tokens for prompt in prompts], rollout)
+        if self.settings.routing_replay and rollout.routes is not None:
+            batch["routes"] = rollout.routes
+        return batch, rollout, rewards
 
     def _fresh_log_probs(self, step: int, prompts: Sequence[Prompt], rollout: Rollout) -> Tensor:
         """They split the gap: the same tokens, decoded again in a sampler that has the current weights."""

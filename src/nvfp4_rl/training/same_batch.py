@@ -4,6 +4,8 @@ Two runs soon differ in their weights and their samples, so their curves compare
 trainer's model take the run's own batch, and nothing but the recipe differs. The run is left as it was.
 """
 
+from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 import torch
@@ -19,6 +21,12 @@ from nvfp4_rl.spec.recipe import Recipe
 from nvfp4_rl.spec.run import Run
 from nvfp4_rl.training import padded
 from nvfp4_rl.training.plugin import whole
+
+
+def medians(batches: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Of each metric, over the batches that have it. A rare batch has twice the usual error, and would rule a mean."""
+    names = dict.fromkeys(name for each in batches for name in each)
+    return {name: median(each[name] for each in batches if name in each) for name in names}
 
 
 class SameBatch:
