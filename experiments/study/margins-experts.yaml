@@ -75,12 +75,12 @@ arms:
     label: FourSight's filter
     recipe: symmetric
     sequence_filter: true
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [1e-3, 1.25e-3]}
   channels:
     <<: *short
     label: FourSight's channels
     recipe: {from: symmetric, bf16_channels: 8}
-    sweep: {learning_rate: [1e-3]}
+    sweep: {learning_rate: [8e-4, 1e-3]}
   triage:
     <<: *short
     label: TRIAGE

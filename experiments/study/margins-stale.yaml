@@ -1,5 +1,4 @@
 # The search of `margins`, over a weight sync every 2, 4, 8, 16, 32, 64 and 128 steps. It starts at 16.
-# It is unfinished: it has not gone beyond 32, where four arms still hold. So they have only bounds.
 # The learning rate is the highest of `learning-rate-limit` at which BF16 with current weights loses nothing.
 question: At what interval between weight syncs does each recipe collapse, with attention and the KV cache in four bits too?
 default: false
@@ -12,12 +11,12 @@ arms:
   bf16:
     <<: &short {steps: 150, learning_rate: 4.5e-4}
     label: BF16
-    sweep: {sync_every: [16, 32]}
+    sweep: {sync_every: [16, 32, 64, 128]}
   sampler-alone:
     <<: *short
     label: Sampler alone
     recipe: sampler-alone
-    sweep: {sync_every: [16, 32]}
+    sweep: {sync_every: [16, 32, 64, 128]}
   centering:
     <<: *short
     label: Score centering
@@ -30,17 +29,17 @@ arms:
     label: Centering + weights
     recipe: sampler-alone
     score_centering: true
-    sweep: {sync_every: [16]}
+    sweep: {sync_every: [16, 32, 64, 128]}
   quads:
     <<: *short
     label: QUADS
     recipe: {from: quads, parts: *parts}
-    sweep: {sync_every: [16, 32]}
+    sweep: {sync_every: [16, 32, 64, 128]}
   full:
     <<: *short
     label: Full recipe
     recipe: {from: nvfp4-full, parts: *parts}
-    sweep: {sync_every: [16, 32]}
+    sweep: {sync_every: [16, 32, 64, 128]}
 figures:
   - {x: sync_every, y: collapsed}
   - {x: sync_every, y: eval_bf16, reduce: last}
