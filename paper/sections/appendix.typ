@@ -23,6 +23,8 @@ Symmetric W4A4, which keeps none either, earns #num(arm("quads", "symmetric").re
 *Weights and activations.* Against BF16, Granite's quantized weights alone give a gap of #num(mean(probe("granite").terms.weights)), and its activations alone
 #num(mean(probe("granite").terms.activations)). A W4A16 trainer cancels the weights' share, which multiplies the gap by #effect("16a", "supported"). The symmetric gap is
 #effect("17b", "supported") times what is left. On the shallow testbed the order reverses, and the ratio is #effect("17d", "contradicted"). QUADS compares the layers' activations instead, so this neither confirms nor refutes it.
+It also finds that quantized activations do the damage in training. Over 400 steps near the deep testbed's limit, a sampler with 4-bit activations alone collapses in #fallen("operands", "activations") seeds, one with 4-bit weights alone in #fallen("operands", "weights"),
+and BF16 in #fallen("operands", "bf16"). The first two differ in final pass\@1 by #effect("16c", "inconclusive").
 
 *Serving without calibration.* The quantizer that trains can also export a checkpoint, since per-token activation scales need no calibration data. @exports compares
 exports under the full recipe, made from BF16 weights and from a block-FP8 copy of them.

@@ -14,9 +14,10 @@ The sampler is in four bits _throughout_: in its attention's projections and its
 
 #given(fresh("sampler-alone").collapsed > fresh("sampler-alone").seeds / 2 and ("bf16", "centering", "quads").all(name => fresh(name).collapsed == 0))
 *The sampler alone collapses in #fallen("collapse-fresh", "sampler-alone") seeds, and BF16 in none* (@collapse), although both have truncated importance weights. The model itself is damaged: in BF16 it ends at
-#num(fresh("sampler-alone").eval_bf16), where the BF16 runs end at #num(fresh("bf16").eval_bf16), a difference of #effect("15n", "supported"). *No seed collapses under QUADS, or under score centering* @centering in place of the importance weights.
-They raise the final pass\@1 in BF16 by #effect("15p", "supported") and #effect("15o", "supported"). Every arm declines at this rate, and the sampler alone ends close to the threshold of a collapse, so its score says more than its count.
-Over 400 steps at $8.2 times 10^(-4)$ no arm that we tried is safe: the sampler alone collapses in #fallen("collapse", "sampler-alone") seeds, score centering in #fallen("collapse", "centering"), and BF16 in #fallen("collapse", "bf16"). QUADS did not run that long, and the full recipe is in neither experiment.
+#num(fresh("sampler-alone").eval_bf16), where the BF16 runs end at #num(fresh("bf16").eval_bf16), a difference of #effect("15n", "supported"). No seed collapses under QUADS, or under score centering in place of the importance weights.
+Every arm declines at this rate, and the sampler alone ends close to the threshold of a collapse, so its score says more than its count.
+Over 400 steps at $8.2 times 10^(-4)$ none of three arms is safe: the sampler alone collapses in #fallen("collapse", "sampler-alone") seeds, score centering in #fallen("collapse", "centering"), and BF16 in #fallen("collapse", "bf16").
+At the best rate none collapses.#given(facts.experiments.throughout.arms.values().all(it => it.collapsed == 0)) There the sampler alone trains weights that differ from BF16's by #effect("27a", "inconclusive"), on #arm("throughout", "sampler-alone").seeds seeds, but serves a pass\@1 of #num(arm("throughout", "sampler-alone").eval_rollout), against #num(arm("throughout", "bf16").eval_rollout).
 
 #let bare = arm("margins", "uncorrected-learning_rate=0.001")
 The decline is mostly gradual, with a steady gap. Score centering does not narrow that gap, which averages #num(fresh("centering").logprob_gap) with it and #num(fresh("sampler-alone").logprob_gap) without. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against

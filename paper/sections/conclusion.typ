@@ -11,11 +11,11 @@
     columns: (1fr, 1.15fr, 1.5fr),
     align: left,
     ([only the experts are quantized], [start with BF16's learning rate], [no such recipe had a clearly lower limit (@margins)]),
-    ([attention and the KV cache are too], [use QUADS, or score centering if weights are always current], [the sampler alone collapsed where those held (@collapse), and did worst without importance weights]),
+    ([attention and the KV cache are too], [use QUADS, or a residual on both sides], [the sampler alone collapsed, and these never did; the full recipe and FourSight helped too (@cures)]),
     ([responses are long, or outliers large], [do not quantize the sampler alone], [it trained a worse model, and both recipes did better (@shallow)]),
     ([the engines use different kernels], [for a narrow gap, add a residual, or keep the activations in 8 or 16 bits], [symmetric W4A4 amplifies drift, and these had narrower gaps on both pretrained models (@recipes)]),
     ([the engines compute the same bits], [quantize both alike, with a scale for each token], [the gap is then zero]),
-    ([the sampler's weights can be stale], [keep truncated importance weights on], [without them even BF16 collapsed, and so did score centering, which we did not try with them]),
+    ([the sampler's weights can be stale], [keep truncated importance weights on, and try score centering with them], [without the weights even BF16 collapsed; with both, an arm held where BF16 did not (@margins)]),
     ([you can spare some speed], [keep shared experts and the last layers in BF16], [that narrowed the gap and the cost of serving, though it was not shown to train better weights]),
     ([memory is short], [use the dequantized backward pass], [it stores #effect("9a", "supported") fewer bytes, or #num(benchmark("memory-gpu", "Peak", "fewer bytes"))% at the peak, and we saw neither benefit nor harm to training]),
   ),
@@ -29,6 +29,6 @@
 - *Injection.* The shallow testbed's outliers round many weights of their channels to zero, which a real model's do not, and it does not replay routes. Injected drift stands in for a real pair of engines.
 - *Seeds.* They share one starting model and one set of held-out prompts, so the intervals say nothing about another model. An inconclusive verdict is no evidence of absence.
 - *Stability.* With Adam and current weights, the deep testbed's collapses need six times the best learning rate or more, which harms BF16 too. The sources' come at their usual rates, and may have another cause.
-  We did not train in four bits throughout at the best rate. A limit holds for 150 steps of one model, and falls as runs grow longer. No cure was tuned.
+  A limit holds for 150 steps of one model, and falls as runs grow longer. No cure was tuned.
 - *Emulation.* Nothing ran on Blackwell, so we do not test the sources' claims about speed there. Nor do we track the KL to a reference model.
 - *Our reading.* We read half of @bitter in an abridged translation, and only summaries of @quads. Our residual may not be theirs.

@@ -14,11 +14,15 @@ Most limits rest on two rates, so read the intervals and not their centres. Wher
     panel([Cures, in four bits throughout], image("/figures/margins/1.svg")),
     panel([Cures, with only the experts in four bits], image("/figures/margins-experts/1.svg")),
     panel([The ablations, with Adam], image("/figures/margins-ablations/1.svg")),
-    panel([The backward pass, with SGD], image("/figures/margins-sgd/1.svg")),
+    stack(
+      spacing: 0.6em,
+      panel([The backward pass, with SGD], image("/figures/margins-sgd/1.svg")),
+      panel([Stale weights, in four bits throughout], image("/figures/margins-stale/1.svg")),
+    ),
   ),
   placement: auto,
-  caption: [Limits on the deep testbed, with 95% intervals. BF16's is shaded. The margin stands on the right, and is bold and coloured where its interval excludes 1. A rate has
-    #facts.experiments.margins.planned_seeds seeds in the upper panels, and #facts.experiments.margins-ablations.planned_seeds in the lower ones, where only the experts are quantized. An arrow is an end beyond the rates tried. Symmetric arms have the dequantized backward pass. QeRL trains only adapters, under a W4A16 sampler, so its rates do not compare.],
+  caption: [Limits on the deep testbed, with 95% intervals. BF16's is shaded. The margin stands on the right, and is bold and coloured where its interval excludes 1. The ablations and the SGD panel quantize only the experts, and have #facts.experiments.margins-ablations.planned_seeds seeds at each level.
+    The others have #facts.experiments.margins.planned_seeds. An arrow is an end beyond the levels tried. Symmetric arms have the dequantized backward pass. QeRL trains only adapters, under a W4A16 sampler, so its rates do not compare.],
 ) <margins>
 
 #let differing(experiment) = margins(experiment).pairs().filter(((_, it)) => it.side != 0).map(((name, _)) => name)
@@ -29,7 +33,5 @@ The source found the dequantized pass less stable. Its collapses rise so slowly 
 
 #let at-limit(name) = ("margins", name + "-learning_rate=0.001")
 *In four bits throughout, two arms fall short of BF16.* The sampler alone without importance weights has a margin of #margin("margins", "No importance weights", "lower"), and symmetric W4A4 of #margin("margins", "Symmetric", "lower").
-The other W4A4 arms' intervals overlap, so we cannot rank them. Their counts at $10^(-3)$ only suggest that the residual matters more than the asymmetry. BF16 collapses there in #fallen(..at-limit("bf16")) seeds. With a residual, QUADS does in #fallen(..at-limit("quads")) and a symmetric trainer in #fallen(..at-limit("residual")).
-Without one, they do in #fallen(..at-limit("asymmetric")) and #fallen(..at-limit("symmetric")). The full recipe collapses in #fallen(..at-limit("full")), and in #fallen(..at-limit("exact")) in exact mode, where its gap is #num(arm(..at-limit("exact")).logprob_gap).
-Of #facts.answers.keys().filter(key => key.starts-with("21")).len() comparisons of final pass\@1 at that rate, one survives our adjustment for multiple tests: without importance weights, score centering gains #effect("21c", "supported").
-#given(facts.answers.pairs().filter(((key, it)) => key.starts-with("21") and it.verdict != "inconclusive").len() == 1)
+The other W4A4 arms' intervals overlap, so the margins do not rank them. No cure is shown to raise the limit above BF16's, and the differences of @cures hold in a narrow band of rates:
+at $10^(-3)$, the full recipe collapses in #fallen(..at-limit("full")) seeds, QUADS in #fallen(..at-limit("quads")) and BF16 in #fallen(..at-limit("bf16")).

@@ -29,7 +29,7 @@ what training did.
 
 *The testbeds* (@models) have memorised a random graph, and walk along it to one target after another. Their usual learning rates were chosen in BF16, on other seeds.
 The deep one earns 1 only if it reaches all of three targets, and its trainer replays the sampler's choice of experts @replay. It is narrow enough to have a gap with nothing injected.
-An ablation's arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps. The backward pass has #deep.arms.bf16.seeds of the #deep.planned_seeds that we planned, so its verdicts are exploratory.
+An ablation's arm has #facts.experiments.mxfp8.planned_seeds seeds of #deep.steps steps, or #deep.arms.bf16.seeds for the backward pass.
 
 The shallow testbed earns the share of targets that it reaches. It is easy to quantize, so we _inject_ outliers: one input channel in 16 grows eightfold and its weights shrink by the same,
 which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds seeds, or #shallow.planned_seeds for the backward pass, of #shallow.steps steps.

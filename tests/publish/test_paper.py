@@ -72,7 +72,7 @@ def test_a_figure_without_results_is_an_error(source):
 
 def test_every_published_claim_has_a_row():
     claims = pd.read_csv(PUBLISHED / "claims.csv", dtype=str).claim
-    assert {int(claim.rstrip(ascii_lowercase)) for claim in claims} == set(range(1, 26))
+    assert {int(claim.rstrip(ascii_lowercase)) for claim in claims} == set(range(1, 28))
 
 
 @pytest.mark.parametrize("scale", ["gpu", "study"])
