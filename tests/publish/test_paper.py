@@ -90,7 +90,8 @@ README_QUOTES = {
     "1e": ("inconclusive", "calm the gradient?** No clear effect"),
     "3b": ("supported", "Yes, but only by {size:.1%}"),
     "3bs": ("inconclusive", "with no clear effect on our other small models"),
-    "21d": ("inconclusive", "`nvfp4-full` was not shown to help near that rate"),
+    "26j": ("supported", "helped with or without its asymmetry"),
+    "26k": ("supported", "helped with or without its asymmetry"),
     "4a": ("supported", "in BF16 narrow the gap by {size:.0%}"),
     "4b": ("supported", "and the last layers by {size:.0%}"),
     "5a": ("inconclusive", "the gradient norm changes by {low:+.1%} to {high:+.1%}"),
@@ -113,11 +114,10 @@ def test_the_readme_gives_the_computed_verdicts():
         change, low, high = (value - effect.is_ratio for value in (effect.value, effect.low, effect.high))
         assert computed[key].verdict == verdict, key
         assert words.format(size=abs(change), low=low, high=high) in " ".join(readme.split()), key
-    deep = published.experiments["collapse-fresh"]
-    fallen = {arm.name: len(deep.collapsed(arm.name)) for arm in deep.arms}
-    seeds = len(deep.results_of("sampler-alone"))
-    assert f"collapsed in {fallen.pop('sampler-alone')} of {seeds} seeds" in readme
-    assert fallen == {"bf16": 0, "centering": 0, "quads": 0} and "centering collapsed in none" in readme
+    deep = published.experiments["head-to-head"]
+    fallen, *others = (len(deep.collapsed(arm)) for arm in ("sampler-alone", "bf16", "quads", "full"))
+    assert f"collapsed in {fallen} of {len(deep.results_of('sampler-alone'))} seeds" in readme
+    assert others == [0, 0, 1] and "collapsed in none, and `nvfp4-full` in one" in readme
 
 
 def test_the_manual_gives_the_computed_margins():
