@@ -22,7 +22,7 @@ mechanisms that the sources name, and not whether a large run collapses.
 #include "sections/gap.typ"
 #include "sections/conclusion.typ"
 
-#text(size: 9pt, bibliography("sources.yaml", title: [Sources]))
+#text(size: 8pt, bibliography("sources.yaml", title: [Sources]))
 
 #pagebreak()
 #counter(heading).update(0)

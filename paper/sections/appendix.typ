@@ -9,6 +9,13 @@
 #include "cure-table.typ"
 #include "recipe-table.typ"
 
+#figure(
+  side-by-side(image("/figures/drift/1.svg"), image("/figures/probes/granite/drift.svg")),
+  caption: [The gap against injected drift. Left: the shallow testbed, trained from exact mode for #facts.experiments.drift.steps steps; dots are
+    seeds, and the symmetric arm has the dequantized backward pass. Right: Granite, probed on #probe("granite").recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
+    at a drift of 0, so its zeros are by construction. The asymmetric recipe is QUADS without its residual.],
+) <drift>
+
 #include "shallow.typ"
 
 = Other measurements

@@ -9,6 +9,7 @@
   ruled(
     ([If], [Then], [Because]),
     columns: (1fr, 1.15fr, 1.5fr),
+    inset: (x: 5pt, y: 4.5pt),
     align: left,
     ([only the experts are quantized], [start with BF16's learning rate], [no such recipe had a clearly lower limit (@margins)]),
     ([attention and the KV cache are too], [use QUADS, or a residual on both sides], [the sampler alone collapsed, and these never did; the full recipe and FourSight helped too (@cures)]),

@@ -18,14 +18,6 @@ of one side's attention outputs. On Granite, a share of #percent(granite.drift, 
 decoding token by token differs from one pass by about as much, #num(mean(granite.terms.decoding)). The same drift gives
 symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit can move an activation by a whole step of the 4-bit grid.
 
-#figure(
-  side-by-side(image("/figures/drift/1.svg"), image("/figures/probes/granite/drift.svg")),
-  placement: auto,
-  caption: [The gap against injected drift. Left: the shallow testbed, trained from exact mode for #facts.experiments.drift.steps steps; dots are
-    seeds, and the symmetric arm has the dequantized backward pass. Right: Granite, probed on #granite.recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
-    at a drift of 0, so its zeros are by construction. The asymmetric recipe is QUADS without its residual.],
-) <drift>
-
 QUADS barely feels drift, so the lines cross (@drift), and where they do depends on the model. The symmetric gap passes QUADS's at a drift
 #crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed. So at #percent(granite.drift, digits: 1) the order there is the reverse of Granite's: the full recipe has
 #num(drifted("nvfp4-full", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).

@@ -9,7 +9,7 @@ import pytest
 
 from nvfp4_rl import InputError, load_results
 from nvfp4_rl.analysis.experiment import select
-from nvfp4_rl.publish.paper import write_paper
+from nvfp4_rl.publish.paper import facts, write_paper
 from nvfp4_rl.publish.study import Published, answer_claims, read_study
 from nvfp4_rl.report.stability import margin_tables
 from nvfp4_rl.spec.locations import PAPER, PUBLISHED
@@ -118,6 +118,14 @@ def test_the_readme_gives_the_computed_verdicts():
     fallen, *others = (len(deep.collapsed(arm)) for arm in ("sampler-alone", "bf16", "quads", "full"))
     assert f"collapsed in {fallen} of {len(deep.results_of('sampler-alone'))} seeds" in readme
     assert others == [0, 0, 1] and "collapsed in none, and `nvfp4-full` in one" in readme
+
+
+def test_the_manual_gives_the_computed_results_of_the_cures():
+    published, manual = Published(PUBLISHED), (ROOT / "docs/cures.md").read_text()
+    arms = facts(published, [])["experiments"]["head-to-head"]["arms"]
+    row = "| {label} | {collapsed} of {seeds} | {eval_bf16:.2f} | {eval_rollout:.2f} |"
+    for arm in published.experiments["head-to-head"].arms:
+        assert row.format(label=arm.label, **arms[arm.name]) in manual
 
 
 def test_the_manual_gives_the_computed_margins():
