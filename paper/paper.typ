@@ -10,7 +10,7 @@ Reinforcement learning (RL) on a large language model spends much of its time sa
 quantizes the trainer exactly as it quantizes the sampler, and adds three fixes @bitter. Another, QUADS, reports that quantizing both alike makes things
 worse @quads. Each rests on a few runs of a model with 25 to 30 billion parameters, which few can repeat.
 
-We implement both, and six more cures, on ordinary hardware, and ask three things. Which of the fixes matter (@ablations)? What makes training
+We implement both, and the cures of @related, on ordinary hardware, and ask three things. Which of the fixes matter (@ablations)? What makes training
 collapse, and which cure holds (@failure)? How do the recipes compare on pretrained models (@gap)? Our models are far smaller than theirs. So we can test the
 mechanisms that the sources name, and not whether a large run collapses.
 
@@ -22,6 +22,7 @@ mechanisms that the sources name, and not whether a large run collapses.
 #include "sections/gap.typ"
 #include "sections/conclusion.typ"
 
+#show bibliography: set par(spacing: 0.8em, leading: 0.5em)
 #text(size: 8pt, bibliography("sources.yaml", title: [Sources]))
 
 #pagebreak()

@@ -7,8 +7,8 @@
 #let five = ("backward", "optimizer", "four-over-six", "shared-experts", "mxfp8")
 #given((five + five.map(name => "gpu/" + name)).all(name => facts.experiments.at(name).arms.values().all(it => it.collapsed == 0)))
 The ablations of @bitter, which we call the source, are the backward pass, SGD or Adam, four-over-six, the layers left in BF16, and MXFP8.
-At a learning rate that suits BF16, each of their arms learns and none collapses, on either testbed. On the deep one, BF16 raises pass\@1 from
-#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16) (@backward). Even symmetric W4A4 with no fix trains about as good a model: evaluated in BF16, it differs by
+At a learning rate that suits BF16, each of their arms learns and none collapses, on either testbed. This section is about the deep one, unless it names another model. There BF16 raises pass\@1 from
+#num(arm("backward", "bf16").eval_before) to #num(arm("backward", "bf16").eval_bf16), and @backward shows the training reward. Even symmetric W4A4 with no fix trains about as good a model: evaluated in BF16, it differs by
 #contrast("backward", "naive", "bf16", "eval_bf16", "unclear"). Serving it in four bits makes the difference #contrast("backward", "naive", "bf16", "eval_rollout", "lower").
 So at this rate a fix has little to win but that cost, and the gap (@five).
 
@@ -23,7 +23,7 @@ So at this rate a fix has little to win but that cost, and the gap (@five).
     ([Last layers], [gap, in BF16 over quantized], strong(effect("4b", "supported")), strong(effect("4bs", "supported"))),
     ([MXFP8], [mean gradient norm, dequantized over quantized], effect("5a", "inconclusive"), effect("5as", "inconclusive")),
   ),
-  caption: [The five ablations. Bold ratios differ from 1 after adjustment for multiple tests, and the others show no clear effect. The rest of this section is about the deep testbed, unless it names another model.],
+  caption: [The five ablations. Bold ratios differ from 1 after adjustment for multiple tests, and the others show no clear effect.],
 ) <five>
 
 #figure(

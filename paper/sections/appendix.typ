@@ -13,7 +13,7 @@
   side-by-side(image("/figures/drift/1.svg"), image("/figures/probes/granite/drift.svg")),
   caption: [The gap against injected drift. Left: the shallow testbed, trained from exact mode for #facts.experiments.drift.steps steps; dots are
     seeds, and the symmetric arm has the dequantized backward pass. Right: Granite, probed on #probe("granite").recipes.first().curve.first().gap.len() prompts, with 95% intervals. There one pass serves both sides
-    at a drift of 0, so its zeros are by construction. The asymmetric recipe is QUADS without its residual.],
+    at a drift of 0, so its zeros are by construction. The asymmetric recipe is QUADS without its residual, and `nvfp4-baseline` is symmetric W4A4. Only the left panel's gap is on a logarithmic scale.],
 ) <drift>
 
 #include "shallow.typ"

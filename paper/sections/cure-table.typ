@@ -29,10 +29,10 @@
 }
 #figure(
   ruled(
-    ([Arm], [Throughout: \ collapsed], [in BF16], [served], [gap], [time], [Experts: \ collapsed], [in BF16], [served], [gap]),
+    ([Arm], [All: \ fell], [in BF16], [served], [gap], [time], [Experts: \ fell], [in BF16], [served], [gap]),
     columns: (1fr, ..(auto,) * 9),
     ..rows.pairs().map(((name, label)) => (label, cells("margins", name), cost(name), cells("margins-experts", name))),
   ),
-  caption: [The cures at $10^(-3)$, which is about BF16's limit, in four bits throughout and then in the experts alone. Each has its count of collapses among #facts.experiments.margins.planned_seeds seeds, its final pass\@1 in BF16 and as served, and its mean gap over the run. Pass\@1 began at #num(arm("margins", "bf16-learning_rate=0.001").eval_before) in BF16. All arms but two have truncated importance weights.
+  caption: [The cures at $10^(-3)$, which is about BF16's limit, in four bits throughout ("all") and then in the experts alone. Each has its count of collapses among #facts.experiments.margins.planned_seeds seeds, its final pass\@1 in BF16 and as served, and its mean gap over the run. Pass\@1 began at #num(arm("margins", "bf16-learning_rate=0.001").eval_before) in BF16. All arms but two have truncated importance weights.
     The time is that of a step over BF16's, in emulation and on a GPU that 16 runs shared, so it is rough. Our trainer cannot use CUDA graphs under BF16 channels, TRACE or QeRL.],
 ) <cure-table>

@@ -12,8 +12,8 @@ block scale is exact in BF16, so our matmuls differ from an FP4 tensor core's on
 *Training.* Each run is a GRPO job on verl, with its advantages, its clipped loss and its truncated importance weights. The sampler
 is a second model with a KV cache. On the testbeds its normalisation rounds once where the trainer's rounds
 twice, so the engines drift a little, as two real ones do. _Pass\@1_ is the mean reward of one sample for each held-out prompt. We take it _as served_, in the
-sampler's precision, and again from the same weights _in BF16_. The first includes the cost of serving in four bits, and the second shows only
-what training did.
+sampler's precision, and again from the same weights _in BF16_. The first includes the cost of serving in four bits, and the second shows
+what training did, though it gives no credit for adapting to four bits.
 
 #figure(
   ruled(
@@ -36,5 +36,5 @@ which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds
 
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
 norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs, but before the deep one's that we report. A _spike_ is a gradient norm above three times the median of the 20
-before it, or of at least 5 early in a run. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
+before it; early in a run, 5 earlier steps suffice. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
 comparison in the text that it does not list was chosen afterwards, and is not adjusted for multiple tests.

@@ -10,6 +10,8 @@
   "nvfp4-rollout-only": [the sampler alone],
   "nvfp4-baseline": [symmetric W4A4],
   "nvfp4-full": [the full recipe],
+  "symmetric-residual": [symmetric, with the residual],
+  "asymmetric": [QUADS without the residual],
   "quads": [QUADS],
   "moeresq": [MoeResQ @moeresq],
 )
@@ -23,9 +25,9 @@
     ([Recipe], [Granite: error], [gap], [SmolLM2: error], [gap]),
     ..rows.pairs().map(((name, label)) => (
       label,
-      ..models.map(model => named(model.recipes, name)).map(it => (cell(it.error), cell(it.drifted.gap))),
+      ..models.map(model => named(model.recipes, name)).map(it => if it == none { ([], []) } else { (cell(it.error), cell(it.drifted.gap)) }),
     )),
   ),
   caption: [The recipes on the pretrained models, without training: means over #models.first().entropy.len() prompts, with one standard error. The error is the sampler's distance from BF16, and the gap its distance from its own trainer, under
-    a drift of #percent(models.first().drift, digits: 1). The text's gaps come from another probe of Granite, with #probe("granite").entropy.len() prompts.],
+    a drift of #percent(models.first().drift, digits: 1). Empty cells were not measured. The text's figures for the symmetric residual come from this probe, and its other gaps from one with #probe("granite").entropy.len() prompts.],
 ) <recipes>

@@ -16,4 +16,4 @@ orders round differently. We compare four recipes with BF16.
   _Four-over-six_ lets each block map its largest value to 4 in place of 6, if that errs less. And the shared experts and the last 15% of the
   layers stay in BF16.
 - *QUADS* @quads is _asymmetric_, with a W4A16 trainer. Its W4A4 sampler quantizes the error of the worst half of the channels again, and adds that
-  _residual_. We take a channel to be a block of 16, which each token chooses for itself.
+  _residual_. We read only summaries of it, and take a channel to be a block of 16, which each token chooses for itself.

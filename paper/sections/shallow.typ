@@ -3,7 +3,7 @@
 
 = Pushing the shallow testbed <shallow>
 
-At its usual settings, the shallow testbed shows only a cost of serving. With the sampler alone in four bits, the sampled reward differs from BF16's by
+At its usual settings, the shallow testbed shows mostly a cost of serving. With the sampler alone in four bits, the sampled reward differs from BF16's by
 #effect("15", "supported"), but the trained weights by only #effect("15d", "inconclusive"). The full recipe and QUADS both stay within 0.02 of
 BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported")) @pushed pushes each recipe along three axes.
 
@@ -14,8 +14,8 @@ BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported"
     image("/figures/margin-staleness/1.svg"),
     image("/figures/staleness/2.svg"),
   ),
-  caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. The runs at the top left have a quarter of the usual batch. At the bottom right, uncorrected arms have no importance weights.
-    The untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("gpu/backward", "bf16").eval_before) in the other panels.],
+  caption: [The shallow testbed after training. Dots are seeds, and bars one standard error. The runs at the top left have a quarter of the usual batch. The bottom right has its own colours, and its uncorrected arms have no importance weights.
+    In BF16, the untrained model scores #num(arm("margin-length", "bf16-max_response_tokens=256").eval_before) at 256 tokens, and #num(arm("gpu/backward", "bf16").eval_before) in the other panels.],
 ) <pushed>
 
 *Length.* With responses of 256 tokens, in a quarter of the usual batch, the sampler alone changes pass\@1 by #effect("15b", "supported") as served. The model still learns, but less: evaluated in BF16, it differs by
