@@ -258,7 +258,7 @@ claims:
     <<: *argued
     evidence: {experiment: activation-scale, claim: 1}
   9a:
-    says: The dequantized backward pass saves 70% fewer bytes than the naive one
+    says: The dequantized backward pass stores 70% fewer bytes than the naive one
     <<: *ours
     quoted: the companion of 4BL has 50% against the quantized pass, for one layer
     evidence: {file: bench/memory-gpu.json, case: Saved, figure: fewer bytes, is: higher, than: 70}

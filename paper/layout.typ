@@ -2,7 +2,7 @@
 
 #let article(title, abstract, body) = {
   set document(title: title, date: none)
-  set page(paper: "us-letter", margin: (x: 1.05in, y: 0.95in), numbering: "1")
+  set page(paper: "us-letter", margin: (x: 1.05in, y: 0.9in), numbering: "1")
   set text(size: 10pt)
   set par(justify: true)
   set heading(numbering: "1.1")

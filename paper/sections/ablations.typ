@@ -49,7 +49,7 @@ the first 100 steps by #effect("2f", "inconclusive"). SGD itself, at its own bes
 It multiplies the error of Granite's sampler by #effect("3d", "inconclusive"), where the _error_ is the mean distance of its log-probabilities from BF16's. That last figure does not survive our adjustment for multiple tests.
 
 *Shared experts and the last layers.* Keeping both in BF16 raises the sampled reward by #effect("4d", "supported"). That is a lower cost of serving, since
-in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbeds flatter this fix, which there spares one of a token's three experts, and by rounding up a quarter of the layers. Granite
+in BF16 the trained weights differ by only #effect("4e", "inconclusive"). The testbeds flatter this fix, which there spares one of a token's three experts, and, rounded up, a quarter of the layers. Granite
 has no shared expert. There the fix spares #probe("granite").sensitivity.last.layers.len() layers of #probe("granite").layers, and multiplies the error by #effect("4c", "supported").
 
 *MXFP8* reaches a pass\@1 of #num(arm("mxfp8", "mxfp8-mxfp8").eval_rollout) as served, and BF16 #num(arm("mxfp8", "bf16").eval_rollout). The source finds the gradient norm less noisy with a dequantized backward pass. Here its

@@ -68,7 +68,7 @@ residual adds #effect("18d", "supported") to the time of an expert layer at a ba
 #num(benchmark("step-gpu", "GRPO step", "nvfp4-full over bf16"), digits: 3) times as long under the full recipe as in BF16, and exact mode
 multiplies that by #num(benchmark("step-gpu", "GRPO step", "exact over ordinary"), digits: 3).
 
-The dequantized backward pass saves #effect("9a", "supported") fewer bytes for a stack of linear layers. The peak falls by
+The dequantized backward pass stores #effect("9a", "supported") fewer bytes for a stack of linear layers. The peak falls by
 #num(benchmark("memory-gpu", "Peak", "fewer bytes"))%, because it holds one layer's unpacked operands and every layer's weight gradient. Both figures are against the
 high-precision pass. The 50% in @companion is against Transformer Engine's quantized pass, for one layer, so it does not compare with them.
 

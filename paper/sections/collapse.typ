@@ -24,5 +24,5 @@ There the sampler alone trains a model that differs from BF16's by #effect("27a"
 But it serves a pass\@1 of only #num(best("sampler-alone").eval_rollout), where the full recipe serves #num(best("full").eval_rollout), QUADS #num(best("quads").eval_rollout) and BF16 #num(best("bf16").eval_rollout).
 
 #let bare = arm("margins", "uncorrected-learning_rate=0.001")
-Near the limit, the decline is mostly gradual, with a steady gap. Score centering does not narrow that gap, which averages #num(fresh("centering").logprob_gap) with it and #num(fresh("sampler-alone").logprob_gap) without. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against
+Near the limit, the decline is mostly gradual, with a steady gap. Score centering barely narrows that gap, which averages #num(fresh("centering").logprob_gap) with it and #num(fresh("sampler-alone").logprob_gap) without. The runaway that @quads reports appears once we drop the importance weights. At $10^(-3)$ the gap then ends at #num(bare.final_gap), against
 #num(arm("margins", "sampler-alone-learning_rate=0.001").final_gap) with them, and pass\@1 at #fixed(bare.eval_bf16, 2).

@@ -19,8 +19,8 @@ decoding token by token differs from one pass by about as much, #num(mean(granit
 symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit can move an activation by a whole step of the 4-bit grid.
 
 QUADS barely feels drift, so the lines cross (@drift, in the appendix), and where they do depends on the model. The symmetric gap passes QUADS's at a drift
-#crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed. So at #percent(granite.drift, digits: 1) the order there is the reverse of Granite's: the full recipe has
-#num(drifted("nvfp4-full", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).
+#crossing("granite") on Granite, but only #crossing("gpu") in a probe of the shallow testbed. So at #percent(granite.drift, digits: 1) the order there is the reverse of Granite's: symmetric W4A4 has
+#num(drifted("nvfp4-baseline", model: "gpu")), and QUADS #num(drifted("quads", model: "gpu")).
 
 *A residual narrows the gap, with symmetry or without.* The two recipes differ in both, so we crossed them on Granite. The residual multiplies the gap of a W4A16 trainer by #effect("18c", "supported"), and that of
 symmetric W4A4 by #effect("20e", "supported"). With it in both, the symmetric gap is #effect("20f", "supported") times QUADS's. @recipes sets the recipes side by side. Of those with 4-bit activations, MoeResQ has the narrowest gap. It corrects every channel, and in our emulation adds #num(benchmark("cures-gpu", "Granite", "MoeResQ"), digits: 3)% to a step's time.

@@ -2,7 +2,7 @@
 #import "../layout.typ": *
 
 An arm's _limit_ is the learning rate at which half of its seeds collapse within 150 steps, and its _stability margin_ is that limit over BF16's. Every arm got the same search, fixed beforehand. It starts at $10^(-3)$, or 0.25 for SGD,
-and moves by a factor of about 1.25 until at least half of the seeds collapse at one rate and fewer at the next lower, three times at most. We fit each arm a logistic curve in the logarithm of the rate, on a grid and with a capped slope. Its profile-likelihood intervals are not adjusted for the number of arms.
+and moves by a factor of about 1.25 until at least half of the seeds collapse at one rate and fewer at the next lower, three times at most. We fit each arm a logistic curve in the logarithm of the rate, on a grid that allows nearly vertical slopes. Its profile-likelihood intervals are not adjusted for the number of arms.
 Most limits rest on two rates, so read the intervals and not their centres. Where all seeds hold at one rate and collapse at the next, the centre is just the middle. Equal counts give equal intervals.
 @cure-table gives each cure's base recipe, what it learned, and its cost.
 
@@ -29,7 +29,7 @@ Most limits rest on two rates, so read the intervals and not their centres. Wher
 #given(differing("margins-ablations") == () and differing("margins-experts") == ("QeRL",) and differing("margins") == ("No importance weights", "Symmetric", "QeRL"))
 *With only the experts in four bits, there is little to cure* (@margins). Under Adam, symmetric W4A4 with no fix has a margin of #margin("margins-ablations", "Naive backward", "unclear"), and no arm of the five ablations differs from BF16.
 Under SGD a collapse is abrupt, and often temporary, so our evaluations may miss some. There the naive backward pass even outlasts BF16, with a margin of #margin("margins-sgd", "Naive backward", "higher"), which we cannot explain, and which rests on BF16's collapses at one rate.
-The source found the dequantized pass less stable. Its collapses rise so slowly with the rate that we have only a lower bound on its limit, and cannot tell it from the naive one's.
+The source found the dequantized pass less stable. Here its collapses rise so slowly with the rate that we have only a lower bound on its limit, and cannot tell it from the naive one's.
 
 #let at-limit(name) = ("margins", name + "-learning_rate=0.001")
 *In four bits throughout, an uncorrected sampler falls short of BF16.* Without importance weights, the sampler alone has a margin of #margin("margins", "No importance weights", "lower"). That of symmetric W4A4, #margin("margins", "Symmetric", "lower"), excludes 1 too,

@@ -20,7 +20,7 @@ what training did, though it gives no credit for adapting to four bits.
     ([Model], [Size], [Task], [Injected], [Used for]),
     align: left,
     ([deep testbed], [MoE, #facts.experiments.collapse.model.match(regex("[0-9.]+M")).text, 8 layers], [3 paths in 48 tokens], [nothing], [#facts.runs_at.study runs on a GPU]),
-    ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths in 16 tokens], [outliers], [#facts.runs_at.gpu runs on a GPU]),
+    ([shallow testbed], [MoE, #millions(probe("gpu")), #probe("gpu").layers layers], [paths in 16 tokens], [outliers; drift], [#facts.runs_at.gpu runs on a GPU]),
     ([SmolLM2], [dense, #millions(probe("smollm-recipes"))], [GSM8K], [drift, in probes], [probes, and #facts.runs_at.smollm runs]),
     ([Granite 3.1], [MoE, #num(probe("granite").parameters / 1e9)B], [GSM8K], [drift, in probes], [probes]),
   ),
@@ -35,6 +35,6 @@ The shallow testbed earns the share of targets that it reaches. It is easy to qu
 which changes nothing in BF16. An arm has #facts.experiments.quads.planned_seeds seeds, or #shallow.planned_seeds for the backward pass, of #shallow.steps steps.
 
 *Statistics.* The unit is the seed, or in a probe the prompt or the batch. Arms are paired, and brackets are 95% #box[$t$-intervals]. Gaps and
-norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate every 100 steps, or 50 on the deep testbed, and fixed this definition after the shallow testbed's runs, but before the deep one's that we report. A _spike_ is a gradient norm above three times the median of the 20
+norms are compared as ratios. A run has _collapsed_ if at any evaluation its pass\@1 in BF16 is under half of its best so far. We evaluate the shallow testbed every 100 steps, the deep one every 50, and SmolLM2 at each end. We fixed this definition after the shallow testbed's runs, but before the deep one's that we report. A _spike_ is a gradient norm above three times the median of the 20
 before it; early in a run, 5 earlier steps suffice. @statements gives a verdict on each of #facts.answers.len() statements, and says which were declared before their runs. A
 comparison in the text that it does not list was chosen afterwards, and is not adjusted for multiple tests.
