@@ -27,6 +27,7 @@
   box(found.effect.replace("-", "−"))
 }
 #let given(condition) = assert(condition, message: "the results no longer bear this sentence out; rewrite it")
+#let given-all(verdict, ..keys) = given(keys.pos().all(key => facts.answers.at(key).verdict == verdict))
 
 // A line's stability margin. `reading` is where its interval lies against 1.
 #let margins(experiment) = facts.experiments.at(experiment).margins

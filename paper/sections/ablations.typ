@@ -34,7 +34,7 @@ So at this rate a fix has little to win but that cost, and the gap (@five).
 
 #let gradient(recipe) = named(probe("granite-gradients").gradients.recipes, recipe, key: "recipe")
 *The backward pass.* The source reports spikes under the naive pass, which dequantizing makes rarer. We see none to cure: a run has
-#num(arm("backward", "naive").spikes) spikes under the naive pass, #num(arm("backward", "dequantized").spikes) under the dequantized one, and #num(arm("backward", "bf16").spikes) in BF16.#given(facts.answers.at("1a").verdict == "not testable here") So we also compared each
+#num(arm("backward", "naive").spikes) spikes under the naive pass, #num(arm("backward", "dequantized").spikes) under the dequantized one, and #num(arm("backward", "bf16").spikes) in BF16.#given-all("not testable here", "1a") So we also compared each
 gradient with BF16's, on the same weights and batch. On the shallow testbed, dequantizing multiplies that distance by #effect("2e", "inconclusive"). On Granite, the cosine with BF16's gradient is
 #num(mean(gradient("nvfp4-baseline").against_bf16.cosine)) under the naive pass and #num(mean(gradient("nvfp4-dequantized").against_bf16.cosine)) under the
 dequantized one, so dequantizing takes it slightly farther. The source's own reference is the gradient of the quantized forward pass. Against it the dequantized pass has no bias by

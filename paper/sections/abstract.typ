@@ -1,8 +1,7 @@
 #import "../facts.typ": *
-#given(("3b", "4a", "4b", "26a", "26c", "26e", "26f", "26j", "26k").all(key => facts.answers.at(key).verdict == "supported"))
+#given-all("supported", "3b", "4a", "4b", "26a", "26c", "26e", "26f", "26j", "26k")
 #given(arm("head-to-head", "bf16").collapsed == 0)
-#let least(line) = calc.min(..line.text.matches(regex("[0-9.]+")).map(it => float(it.text)))
-#given(("margins", "margins-experts").all(name => margins(name).pairs().all(((arm, line)) => arm in ("BF16", "No importance weights") or least(line) > 2 / 3)))
+#given(("margins", "margins-experts").all(name => margins(name).pairs().all(((arm, line)) => arm in ("BF16", "No importance weights") or line.low > 2 / 3)))
 #let lost = ("sampler-alone", "nvfp4-full", "quads", "centering").map(name => arm("real-weights", "bf16").eval_rollout - arm("real-weights", name).eval_rollout)
 #let ends(name) = num(arm("head-to-head", name).eval_bf16)
 Reinforcement learning in the 4-bit format NVFP4 is reported to collapse, and the published cures disagree. One quantizes the sampler and the trainer alike, with three fixes. Another, QUADS, keeps the trainer's activations in BF16 and corrects the sampler's.

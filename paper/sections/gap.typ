@@ -13,7 +13,7 @@
 = Pretrained models <gap>
 
 *A zero gap needs identical engines.* In our _exact mode_, no sum depends on the batch or the KV cache. The full recipe's sampler and trainer then give every token
-the same log-probability, throughout training on the shallow testbed.#given(arm("exact", "exact").largest_gap == 0) That was not shown to train a better model.#given(("21f", "22f", "26l").all(key => facts.answers.at(key).verdict == "inconclusive")) From there we inject drift, by flipping the last bit of a share
+the same log-probability, throughout training on the shallow testbed.#given(arm("exact", "exact").largest_gap == 0) That was not shown to train a better model.#given-all("inconclusive", "21f", "22f", "26l") From there we inject drift, by flipping the last bit of a share
 of one side's attention outputs. On Granite, a share of #percent(granite.drift, digits: 1) gives BF16 a gap of #num(drifted("bf16")). On our CPU,
 decoding token by token differs from one pass by about as much, #num(mean(granite.terms.decoding)). The same drift gives
 symmetric W4A4 #effect("17a", "supported") times BF16's gap, because a last bit can move an activation by a whole step of the 4-bit grid.
@@ -32,6 +32,6 @@ But that is a cost of serving. Evaluated in BF16, the sampler alone reaches #num
 Under our engines' own drift, QUADS has #effect("20g", "supported") times the full recipe's gap. One seed of BF16 and of the full recipe was known before we made these claims.
 
 #let near(name) = num(arm("real-weights-limit", name).eval_bf16)
-#given(("25a", "25b", "25c", "25d").all(key => facts.answers.at(key).verdict == "inconclusive"))
+#given-all("inconclusive", "25a", "25b", "25c", "25d")
 We also trained for #facts.experiments.real-weights-limit.steps steps at 4.5 times that rate, where BF16 no longer learns. From #num(arm("real-weights-limit", "bf16").eval_before), pass\@1 in BF16 goes to #near("bf16") for BF16, #near("quads") for QUADS, #near("nvfp4-full") for the full recipe, #near("centering") for score centering
 and #near("sampler-alone") for the sampler alone, which narrowly collapses in #fallen("real-weights-limit", "sampler-alone") seeds. So the sampler alone is last here too, but three seeds decide nothing: it differs from BF16 by #effect("25a", "inconclusive").

@@ -5,7 +5,7 @@
 
 At its usual settings, the shallow testbed shows mostly a cost of serving. With the sampler alone in four bits, the sampled reward differs from BF16's by
 #effect("15", "supported"), but the trained weights by only #effect("15d", "inconclusive"). The full recipe and QUADS both stay within 0.02 of
-BF16.#given(("6b", "19").all(key => facts.answers.at(key).verdict == "supported")) @pushed pushes each recipe along three axes.
+BF16.#given-all("supported", "6b", "19") @pushed pushes each recipe along three axes.
 
 #figure(
   side-by-side(

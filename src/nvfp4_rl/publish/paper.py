@@ -163,7 +163,11 @@ def _experiment(results: ExperimentResults) -> dict[str, Any]:
             for arm in results.arms
         },
         "margins": {
-            name: {"text": range_text(line.margin, "x").replace("x", ""), "side": line.side}
+            name: {
+                "text": range_text(line.margin, "x").replace("x", ""),
+                "side": line.side,
+                "low": line.margin.low if line.margin else None,
+            }
             for lines in declared_stabilities(results).values()
             for name, line in lines.items()
         },
